@@ -1,0 +1,116 @@
+// Package trajectory is Backstep's model of what an agent did: a [Run] made of typed steps.
+//
+// Unknown is never zero here. A nil pointer means that the trace did not say.
+package trajectory
+
+import "time"
+
+// Run is one trace, read as the work of an agent.
+type Run struct {
+	// ID is the trace id in lower-case hex. A run made from a transcript has none.
+	ID string
+	// Agent names the outermost agent, or failing that the root span or the service.
+	Agent   string
+	Service string
+
+	ConversationID string
+	UserID         string
+	Release        string
+	Environment    string
+
+	Experiment string
+	TaskID     string
+	Trial      string
+
+	Start, End time.Time
+	// Finished is false while more spans are expected. An unfinished run has no stop step.
+	Finished bool
+	// Fragment marks a lone model call, which is a part of some agent's work and not all of it.
+	Fragment  bool
+	SpanCount int
+
+	// Input is what the agent was asked, and FinalAnswer what it said last. FinalAnswer is
+	// empty when the run ended on a tool call.
+	Input       string
+	FinalAnswer string
+
+	// Steps are in causal order: tool calls follow the model call that asked for them.
+	Steps []*Step
+	// Gaps lists what the instrumentation left out.
+	Gaps []Gap
+	// Fork is set on runs that a replay made.
+	Fork *Fork
+}
+
+// Fork links a replayed run to the run that it branched from.
+type Fork struct {
+	ParentRunID  string
+	ParentStepID string
+	ReplayID     string
+	// Mode is "call", "loop" or "program".
+	Mode string
+}
+
+// Gap is something that a trace does not hold, with its consequence and its cure.
+type Gap struct {
+	// Code is stable, such as "no_tool_schemas".
+	Code    string
+	Message string
+	Remedy  string
+}
+
+// Totals sums a run's model calls.
+type Totals struct {
+	ModelCalls int
+	ToolCalls  int
+	Usage      Usage
+	// CostUSD is nil unless every model call has a known cost.
+	CostUSD *float64
+}
+
+// Totals counts each model call once. Calls copied from a recording use no tokens and cost nothing.
+func (r *Run) Totals() Totals {
+	var totals Totals
+	cost, costKnown := 0.0, true
+	for _, step := range r.Steps {
+		if step.ToolCall != nil {
+			totals.ToolCalls++
+		}
+		call := step.ModelCall
+		if call == nil {
+			continue
+		}
+		totals.ModelCalls++
+		if step.Origin == OriginRecorded || step.Origin == OriginEdited {
+			continue
+		}
+		totals.Usage.add(call.Usage)
+		if call.CostUSD == nil {
+			costKnown = false
+		} else {
+			cost += *call.CostUSD
+		}
+	}
+	if costKnown && totals.ModelCalls > 0 {
+		totals.CostUSD = &cost
+	}
+	return totals
+}
+
+// Step returns the step with the given id, or nil. It scans the run.
+func (r *Run) Step(id string) *Step {
+	for _, step := range r.Steps {
+		if step.ID == id {
+			return step
+		}
+	}
+	return nil
+}
+
+// Stop returns how the run ended, or nil while it is running.
+func (r *Run) Stop() *Stop {
+	if len(r.Steps) == 0 {
+		return nil
+	}
+	return r.Steps[len(r.Steps)-1].Stop
+}

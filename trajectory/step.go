@@ -1,0 +1,171 @@
+package trajectory
+
+import "time"
+
+// Kind says what an agent did in a step.
+type Kind string
+
+// The kinds of step.
+const (
+	KindInput     Kind = "input"
+	KindModelCall Kind = "model_call"
+	KindPlan      Kind = "plan"
+	KindToolCall  Kind = "tool_call"
+	KindRetrieval Kind = "retrieval"
+	KindCritique  Kind = "critique"
+	KindRouting   Kind = "routing"
+	KindApproval  Kind = "approval"
+	KindStop      Kind = "stop"
+)
+
+// Origin says where a step of a fork came from. It is empty outside forks.
+type Origin string
+
+// The origins of a fork's steps.
+const (
+	OriginRecorded Origin = "recorded"
+	OriginEdited   Origin = "edited"
+	OriginLive     Origin = "live"
+)
+
+// ErrorClass says what an agent should do about an error.
+type ErrorClass string
+
+// The classes of error.
+const (
+	ErrorTransient    ErrorClass = "transient"
+	ErrorRecoverable  ErrorClass = "recoverable"
+	ErrorMissingInput ErrorClass = "missing_input"
+	ErrorDenied       ErrorClass = "denied"
+)
+
+// Step is one thing that an agent did. The detail that matches Kind is set, and no other.
+type Step struct {
+	// ID is unique in the run, and the same however often the run is assembled.
+	ID   string
+	Kind Kind
+	Name string
+	// AgentPath names the agents from the outermost to the one that took the step.
+	AgentPath []string
+	// SpanID is empty for a step that has no span, such as a rejected tool call.
+	SpanID string
+	// MessageIndex is the step's place in the transcript that the run was made from.
+	MessageIndex *int
+	Start, End   time.Time
+	Origin       Origin
+
+	// Input and Output are the text of steps whose detail has no field for it.
+	Input, Output string
+	// State is a JSON snapshot of the agent after the step.
+	State string
+
+	// Error is the failure's message, and empty when the step did not fail.
+	Error      string
+	ErrorClass ErrorClass
+	// Retries counts the attempts after the first.
+	Retries int
+
+	ModelCall *ModelCall
+	ToolCall  *ToolCall
+	Plan      *Plan
+	Retrieval *Retrieval
+	Critique  *Critique
+	Routing   *Routing
+	Approval  *Approval
+	Stop      *Stop
+}
+
+// Outcome says what became of a tool call.
+type Outcome string
+
+// The outcomes of a tool call.
+const (
+	OutcomeOK    Outcome = "ok"
+	OutcomeError Outcome = "error"
+	// OutcomeNotExecuted is a call that was rejected or dropped before it ran.
+	OutcomeNotExecuted Outcome = "not_executed"
+	// OutcomeUnknown is a call of which the trace holds no result.
+	OutcomeUnknown Outcome = "unknown"
+)
+
+// Rejected reports whether the call is known not to have taken effect.
+func (o Outcome) Rejected() bool { return o == OutcomeError || o == OutcomeNotExecuted }
+
+// ToolCall is a call with its result.
+type ToolCall struct {
+	// CallID may be empty, and may be reused within a run.
+	CallID string
+	Name   string
+	// Arguments is the text as the model wrote it, which need not be JSON.
+	Arguments *string
+	Result    *string
+	Outcome   Outcome
+	// RequestedBy is the id of the model call that asked for it, and empty when the agent's own
+	// code made the call. Calls that share it form an unordered group.
+	RequestedBy string
+}
+
+// Plan is what an agent meant to do.
+type Plan struct {
+	Text  string
+	Steps []string
+}
+
+// Retrieval is a search for documents.
+type Retrieval struct {
+	Query     string
+	Documents []Document
+}
+
+// Document is one result of a retrieval.
+type Document struct {
+	ID      string
+	Content string
+	Score   *float64
+}
+
+// Critique is an agent's judgement of its own work. It never makes a run pass.
+type Critique struct {
+	Passed   *bool
+	Feedback string
+	Score    *float64
+}
+
+// Routing is the choice of a model, an agent or a graph edge.
+type Routing struct {
+	Decision   string
+	Candidates []string
+	Reason     string
+}
+
+// Approval is someone's answer to a request to run a tool.
+type Approval struct {
+	Granted   *bool
+	By        string
+	Tool      string
+	Arguments string
+}
+
+// StopReason says why a run ended.
+type StopReason string
+
+// The reasons to stop. An agent may report others.
+const (
+	StopCompleted  StopReason = "completed"
+	StopNeedsInput StopReason = "needs_input"
+	StopEscalated  StopReason = "escalated"
+	StopMaxSteps   StopReason = "max_steps"
+	StopBudget     StopReason = "budget"
+	StopTimeout    StopReason = "timeout"
+	StopError      StopReason = "error"
+	StopRefused    StopReason = "refused"
+	StopCancelled  StopReason = "cancelled"
+)
+
+// Stop is the end of a run, or of a sub-agent's part in it.
+type Stop struct {
+	// Reason is empty when the agent reported none and the trace does not show one.
+	Reason StopReason
+	// Inferred is true when Backstep worked the stop out, and false when the agent reported it.
+	Inferred bool
+}
