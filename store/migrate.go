@@ -1,0 +1,74 @@
+package store
+
+import (
+	"context"
+	"embed"
+	"fmt"
+	"io/fs"
+	"time"
+
+	"github.com/ClickHouse/clickhouse-go/v2"
+	"github.com/ClickHouse/clickhouse-go/v2/lib/driver"
+	"github.com/pressly/goose/v3"
+)
+
+//go:embed migrations/*.sql
+var migrations embed.FS
+
+const (
+	// schemaVersion is the number of the last file in migrations.
+	schemaVersion = 1
+	versionTable  = "schema_versions"
+
+	migrateAttempts = 5
+)
+
+// Migrate brings the schema up to date. Several processes may call it at once.
+func (s *Store) Migrate(ctx context.Context) error {
+	for attempt := 1; ; attempt++ {
+		if current, err := s.schemaIsCurrent(ctx); current || err != nil {
+			return err
+		}
+		// An attempt can trip over the half-done work of another process.
+		err := s.write(ctx, "migrate the schema", s.applyMigrations)
+		if err == nil || attempt == migrateAttempts {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return err
+		case <-time.After(time.Duration(attempt) * 100 * time.Millisecond):
+		}
+	}
+}
+
+func (s *Store) applyMigrations(ctx context.Context) error {
+	files, err := fs.Sub(migrations, "migrations")
+	if err != nil {
+		return err
+	}
+	db := clickhouse.OpenDB(s.optionsWith(writeSettings))
+	defer db.Close()
+	provider, err := goose.NewProvider(goose.DialectClickHouse, db, files,
+		goose.WithTableName(versionTable), goose.WithDisableGlobalRegistry(true))
+	if err != nil {
+		return err
+	}
+	_, err = provider.Up(ctx)
+	return err
+}
+
+// schemaIsCurrent returns an error for a schema that a later Backstep wrote.
+func (s *Store) schemaIsCurrent(ctx context.Context) (bool, error) {
+	var version int64
+	err := s.query(ctx, "read the schema's version", "SELECT max(version_id) FROM "+versionTable,
+		func(row driver.Rows) error { return row.Scan(&version) })
+	if err != nil && exceptionCode(err) != codeUnknownTable {
+		return false, err
+	}
+	if version > schemaVersion {
+		return false, fmt.Errorf("the database %s has schema version %d, and this Backstep knows only up to %d: upgrade Backstep",
+			s.options.Auth.Database, version, schemaVersion)
+	}
+	return version == schemaVersion, nil
+}

@@ -1,0 +1,115 @@
+-- +goose NO TRANSACTION
+-- Every statement may run twice: ClickHouse has no lock to keep two processes from migrating at once.
+
+-- +goose Up
+CREATE TABLE IF NOT EXISTS content (
+    project  LowCardinality(String),
+    trace_id FixedString(16),
+    day      Date,
+    hash     FixedString(16) CODEC(NONE),
+    body     String CODEC(ZSTD(1))
+) ENGINE = ReplacingMergeTree
+PARTITION BY day
+ORDER BY (project, trace_id, hash)
+SETTINGS index_granularity = 1024;
+
+-- earliness makes a merge keep the first receipt of a record that was sent again.
+CREATE TABLE IF NOT EXISTS spans (
+    project   LowCardinality(String),
+    trace_id  FixedString(16),
+    span_id   FixedString(8) CODEC(NONE),
+    hash      UInt64 CODEC(NONE),
+    received  DateTime64(6, 'UTC') CODEC(ZSTD(1)),
+    earliness UInt64 MATERIALIZED bitNot(toUInt64(toUnixTimestamp64Micro(received))) CODEC(ZSTD(1)),
+    emitter   FixedString(16),
+    size      UInt64 CODEC(T64, LZ4),
+    body      String CODEC(ZSTD(1))
+) ENGINE = ReplacingMergeTree(earliness)
+PARTITION BY toDate(received)
+ORDER BY (project, trace_id, span_id, hash)
+SETTINGS index_granularity = 1024;
+
+CREATE TABLE IF NOT EXISTS logs (
+    project   LowCardinality(String),
+    trace_id  FixedString(16),
+    span_id   FixedString(8),
+    hash      UInt64 CODEC(NONE),
+    received  DateTime64(6, 'UTC') CODEC(ZSTD(1)),
+    earliness UInt64 MATERIALIZED bitNot(toUInt64(toUnixTimestamp64Micro(received))) CODEC(ZSTD(1)),
+    emitter   FixedString(16),
+    size      UInt64 CODEC(T64, LZ4),
+    body      String CODEC(ZSTD(1)),
+    request   UInt64,
+    position  UInt32
+) ENGINE = ReplacingMergeTree(earliness)
+PARTITION BY toDate(received)
+ORDER BY (project, trace_id, span_id, hash)
+SETTINGS index_granularity = 1024;
+
+-- A row with a hold_until is a timer that the settler left. Any other is a batch to be settled.
+-- A row that cancels another repeats its other columns, since a merge keeps either's.
+CREATE TABLE IF NOT EXISTS pending (
+    project    LowCardinality(String),
+    trace_id   FixedString(16),
+    batch      UInt64,
+    sign       Int64,
+    received   Int64 COMMENT 'Unix microseconds',
+    hold_until Int64 COMMENT 'Unix microseconds',
+    finished   Bool  COMMENT 'the batch has a parentless span, or the timer is for a finished run'
+) ENGINE = SummingMergeTree(sign)
+ORDER BY (project, trace_id, batch);
+
+CREATE TABLE IF NOT EXISTS runs (
+    project            LowCardinality(String),
+    trace_id           FixedString(16),
+    version            UInt64,
+    first_received     DateTime64(6, 'UTC'),
+    listed_ns          Int64 COMMENT 'the earlier of start and first receipt',
+    start_ns           Int64,
+    end_ns             Int64,
+    finished           Bool,
+    agent              LowCardinality(String),
+    service            LowCardinality(String),
+    conversation_id    String,
+    user_id            String,
+    release            LowCardinality(String),
+    environment        LowCardinality(String),
+    experiment         LowCardinality(String),
+    task_id            String,
+    trial              String,
+    span_count         Int64,
+    step_count         Int64,
+    step_kinds         Array(LowCardinality(String)),
+    model_calls        Int64,
+    tool_calls         Int64,
+    input_tokens       Nullable(Int64),
+    output_tokens      Nullable(Int64),
+    cache_read_tokens  Nullable(Int64),
+    cache_write_tokens Nullable(Int64),
+    reasoning_tokens   Nullable(Int64),
+    cost_usd           Nullable(Float64),
+    input              String CODEC(ZSTD(1)),
+    final_answer       String CODEC(ZSTD(1)),
+    stop_reason        LowCardinality(String),
+    is_fork            Bool,
+    parent_run_id      String,
+    parent_step_id     String,
+    replay_id          String,
+    replay_mode        LowCardinality(String),
+    verdict            LowCardinality(String),
+    report             String COMMENT 'grading.Report as JSON' CODEC(ZSTD(1))
+) ENGINE = ReplacingMergeTree(version)
+PARTITION BY toDate(first_received)
+ORDER BY (project, trace_id)
+SETTINGS index_granularity = 1024;
+
+CREATE TABLE IF NOT EXISTS replays (
+    project LowCardinality(String),
+    id      String,
+    version UInt64,
+    run_id  String,
+    status  LowCardinality(String),
+    created DateTime64(9, 'UTC'),
+    body    String CODEC(ZSTD(1))
+) ENGINE = ReplacingMergeTree(version)
+ORDER BY (project, id);

@@ -1,0 +1,149 @@
+package store
+
+import (
+	"context"
+	"math/rand/v2"
+	"time"
+
+	"github.com/ClickHouse/clickhouse-go/v2"
+	"github.com/ClickHouse/clickhouse-go/v2/lib/driver"
+)
+
+type pendingRow struct {
+	key                 TraceKey
+	batch               uint64
+	sign                int64
+	received, holdUntil int64
+	finished            bool
+}
+
+// DueQuery selects the traces that a settler should work on.
+type DueQuery struct {
+	Now         time.Time
+	IdleTimeout time.Duration
+	// Shard is from 0 to Shards-1. Zero Shards means all traces.
+	Shard, Shards int
+	Limit         int
+}
+
+// Due is a trace that needs settling, with the rows of pending that say so.
+type Due struct {
+	TraceKey
+	// LastReceived is the newest receipt among those rows.
+	LastReceived time.Time
+	// UpToDate is true when nothing has come since the run was settled as finished, so that
+	// there is only a timer to clear.
+	UpToDate bool
+	rows     []pendingRow
+}
+
+// Due returns the traces that have gone idle, that have new batches and no hold on them, or that
+// have just got their first parentless span. Those that have waited longest come first.
+func (s *Store) Due(ctx context.Context, q DueQuery) ([]Due, error) {
+	// A total below zero is a row that two settlers both cleared. It is returned only to be
+	// brought back to zero, where a merge drops it.
+	const sql = `
+		SELECT project, trace_id, groupArray(batch), groupArray(total), groupArray(at), groupArray(hold), groupArray(ended)
+		FROM (
+			SELECT project, trace_id, batch, sum(sign) AS total,
+				any(received) AS at, any(hold_until) AS hold, any(finished) AS ended,
+				total > 0 AND hold = 0 AS fresh, total > 0 AND hold != 0 AS timer
+			FROM pending
+			WHERE cityHash64(trace_id) % @shards = @shard
+			GROUP BY project, trace_id, batch
+			HAVING total != 0)
+		GROUP BY project, trace_id
+		HAVING max(at) <= @idle_since
+			OR (max(fresh) AND maxIf(hold, timer) <= @now)
+			OR (max(fresh AND ended) AND NOT max(timer AND ended))
+		ORDER BY min(at)
+		LIMIT @limit`
+	var due []Due
+	err := s.query(ctx, "read pending traces", sql, func(row driver.Rows) error {
+		d := Due{UpToDate: true}
+		var batch []uint64
+		var sign, received, holdUntil []int64
+		var finished []bool
+		if err := row.Scan(&d.Project, fixed(d.ID[:]), &batch, &sign, &received, &holdUntil, &finished); err != nil {
+			return err
+		}
+		var last int64
+		for i := range batch {
+			d.rows = append(d.rows, pendingRow{d.TraceKey, batch[i], sign[i], received[i], holdUntil[i], finished[i]})
+			last = max(last, received[i])
+			if sign[i] > 0 && (holdUntil[i] == 0 || !finished[i]) {
+				d.UpToDate = false
+			}
+		}
+		d.LastReceived = time.UnixMicro(last)
+		due = append(due, d)
+		return nil
+	},
+		clickhouse.Named("shards", max(q.Shards, 1)), clickhouse.Named("shard", q.Shard), clickhouse.Named("limit", q.Limit),
+		clickhouse.Named("now", q.Now.UnixMicro()), clickhouse.Named("idle_since", q.Now.Add(-q.IdleTimeout).UnixMicro()))
+	return due, err
+}
+
+// Settlement is the outcome of settling one trace.
+type Settlement struct {
+	// Due must have been read before the trace was.
+	Due Due
+	// Summary is nil when there is nothing new to list.
+	Summary *Summary
+	// Timer, if set, makes the trace due again once it is idle.
+	Timer *Timer
+}
+
+// Timer keeps a settled trace in pending.
+type Timer struct {
+	LastReceived time.Time
+	// HoldUntil is how long new batches wait, unless they finish the run.
+	HoldUntil time.Time
+	Finished  bool
+}
+
+// Settle writes the summaries, and then clears exactly the batches that each Due was read with.
+// After an error, start again from [Store.Due].
+func (s *Store) Settle(ctx context.Context, settlements []Settlement) error {
+	var summaries []*Summary
+	var rows []pendingRow
+	for _, settled := range settlements {
+		if settled.Summary != nil {
+			summaries = append(summaries, settled.Summary)
+		}
+		for _, row := range settled.Due.rows {
+			row.sign = -row.sign
+			rows = append(rows, row)
+		}
+		if timer := settled.Timer; timer != nil {
+			rows = append(rows, pendingRow{
+				key: settled.Due.TraceKey, batch: rand.Uint64(), sign: 1, finished: timer.Finished,
+				received: timer.LastReceived.UnixMicro(), holdUntil: max(timer.HoldUntil.UnixMicro(), 1),
+			})
+		}
+	}
+	// The writes are guarded apart: nothing is cleared until the guard has vouched for the summaries.
+	if len(summaries) > 0 {
+		if err := s.write(ctx, "write summaries", func(ctx context.Context) error { return s.insertRuns(ctx, summaries) }); err != nil {
+			return err
+		}
+	}
+	return s.write(ctx, "clear pending traces", func(ctx context.Context) error { return s.insertPending(ctx, rows) })
+}
+
+func (s *Store) insertPending(ctx context.Context, pending []pendingRow) error {
+	if len(pending) == 0 {
+		return nil
+	}
+	return s.insert(ctx, "pending (project, trace_id, batch, sign, received, hold_until, finished)", func(rows driver.Batch) error {
+		var row pendingRow
+		args := []any{nil, row.key.ID[:], &row.batch, &row.sign, &row.received, &row.holdUntil, &row.finished}
+		for _, row = range pending {
+			args[0] = row.key.Project
+			if err := rows.Append(args...); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}

@@ -1,0 +1,213 @@
+// Package store keeps traces, run summaries and replays in ClickHouse. All SQL lives here.
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/ClickHouse/clickhouse-go/v2"
+	"github.com/ClickHouse/clickhouse-go/v2/lib/driver"
+)
+
+// DefaultProject holds whatever is sent without a project's name.
+const DefaultProject = "default"
+
+const (
+	defaultDatabase    = "backstep"
+	minMajor, minMinor = 26, 3
+	dialTimeout        = 10 * time.Second
+)
+
+var (
+	projectName  = regexp.MustCompile(`^[a-z0-9][a-z0-9_-]{0,62}$`)
+	databaseName = regexp.MustCompile(`^[\pL\pN_.-]+$`)
+)
+
+// CheckProject returns an error that gives the rule if name cannot name a project.
+func CheckProject(name string) error {
+	if !projectName.MatchString(name) {
+		return fmt.Errorf("project name %.80q is not valid: use 1 to 63 of a-z, 0-9, _ and -, starting with a letter or a digit", name)
+	}
+	return nil
+}
+
+// Options configure [Open].
+type Options struct {
+	// DSN is a clickhouse://, tcp://, http:// or https:// address. Its database is created if it
+	// is missing, and is "backstep" if none is named.
+	DSN string
+	// Guard, if set, wraps every write and migration. A write counts only if Guard returns nil.
+	Guard func(ctx context.Context, write func(context.Context) error) error
+}
+
+// Store is safe for concurrent use, and any number of processes may share its database.
+type Store struct {
+	// Reads have a pool of their own, so that slow pages cannot keep a commit waiting.
+	reader, writer driver.Conn
+	options        *clickhouse.Options
+	guard          func(context.Context, func(context.Context) error) error
+	written        pieceCache
+	now            func() time.Time
+	limits         traceLimits
+}
+
+// Open connects to ClickHouse. It refuses a server that is too old and a schema that is too new.
+// Call [Store.Migrate] before any other method.
+func Open(ctx context.Context, o Options) (*Store, error) {
+	options, err := parseDSN(o.DSN)
+	if err != nil {
+		return nil, err
+	}
+	s := &Store{options: options, guard: o.Guard, now: time.Now, limits: defaultLimits}
+	if s.guard == nil {
+		s.guard = func(ctx context.Context, write func(context.Context) error) error { return write(ctx) }
+	}
+	if s.writer, err = clickhouse.Open(s.optionsWith(writeSettings)); err != nil {
+		return nil, s.failure(ctx, "open ClickHouse", err)
+	}
+	if s.reader, err = clickhouse.Open(s.optionsWith(readSettings)); err != nil {
+		return nil, errors.Join(s.failure(ctx, "open ClickHouse", err), s.writer.Close())
+	}
+	if err := s.prepare(ctx); err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	return s, nil
+}
+
+var (
+	writeSettings = clickhouse.Settings{
+		// Commits are grouped already, and are acknowledged only once they are in a part.
+		"async_insert": 0,
+	}
+	readSettings = clickhouse.Settings{
+		// Over HTTP, a cancelled read stops only with both of these.
+		"readonly": 2,
+		"cancel_http_readonly_queries_on_client_close": 1,
+		// Two settlings of a run may have put it in different partitions.
+		"do_not_merge_across_partitions_select_final": 0,
+	}
+)
+
+func parseDSN(dsn string) (*clickhouse.Options, error) {
+	// The driver's own error is dropped, because it can quote any part of the password.
+	options, err := clickhouse.ParseDSN(strings.TrimSpace(dsn))
+	if err != nil {
+		return nil, errors.New("the ClickHouse DSN or one of its parameters is not valid: write it as " +
+			"clickhouse://user:password@host:9000/database or http://user:password@host:8123/database, " +
+			"with special characters in the password percent-encoded")
+	}
+	if options.Auth.Database == "" {
+		options.Auth.Database = defaultDatabase
+	}
+	if !databaseName.MatchString(options.Auth.Database) {
+		return nil, errors.New("the database in the ClickHouse DSN may hold only letters, digits, _, . and -; " +
+			"a / in the password must be written %2F")
+	}
+	if options.DialTimeout == 0 {
+		options.DialTimeout = dialTimeout
+	}
+	return options, nil
+}
+
+func (s *Store) optionsWith(settings clickhouse.Settings) *clickhouse.Options {
+	options := *s.options
+	options.Settings = clickhouse.Settings{}
+	maps.Copy(options.Settings, s.options.Settings)
+	maps.Copy(options.Settings, settings)
+	return &options
+}
+
+func (s *Store) prepare(ctx context.Context) error {
+	err := s.checkServer(ctx, s.reader)
+	if exceptionCode(err) == codeUnknownDatabase {
+		err = s.createDatabase(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	_, err = s.schemaIsCurrent(ctx)
+	return err
+}
+
+func (s *Store) checkServer(ctx context.Context, conn driver.Conn) error {
+	var version string
+	if err := conn.QueryRow(ctx, "SELECT version()").Scan(&version); err != nil {
+		return s.failure(ctx, "connect to ClickHouse", err)
+	}
+	return checkVersion(version)
+}
+
+func checkVersion(version string) error {
+	var major, minor int
+	if _, err := fmt.Sscanf(version, "%d.%d", &major, &minor); err != nil || major < minMajor || major == minMajor && minor < minMinor {
+		return fmt.Errorf("the ClickHouse server is version %s, and Backstep needs %d.%d or newer", version, minMajor, minMinor)
+	}
+	return nil
+}
+
+func (s *Store) createDatabase(ctx context.Context) error {
+	options := s.optionsWith(writeSettings)
+	options.Auth.Database = ""
+	conn, err := clickhouse.Open(options)
+	if err != nil {
+		return s.failure(ctx, "open ClickHouse", err)
+	}
+	defer conn.Close()
+	if err := s.checkServer(ctx, conn); err != nil {
+		return err
+	}
+	return s.write(ctx, "create the database "+s.options.Auth.Database, func(ctx context.Context) error {
+		return conn.Exec(ctx, "CREATE DATABASE IF NOT EXISTS `"+s.options.Auth.Database+"`")
+	})
+}
+
+// Ping reports whether the database answers.
+func (s *Store) Ping(ctx context.Context) error {
+	return s.failure(ctx, "ping ClickHouse", s.reader.Ping(ctx))
+}
+
+// Close closes the connections.
+func (s *Store) Close() error {
+	return errors.Join(s.reader.Close(), s.writer.Close())
+}
+
+func (s *Store) write(ctx context.Context, operation string, write func(context.Context) error) error {
+	return s.failure(ctx, operation, s.guard(ctx, write))
+}
+
+// insert sends the rows that fill appends as one block. It belongs inside [Store.write].
+func (s *Store) insert(ctx context.Context, into string, fill func(driver.Batch) error) error {
+	rows, err := s.writer.PrepareBatch(ctx, "INSERT INTO "+into)
+	if err != nil {
+		return err
+	}
+	defer rows.Close()
+	if err := fill(rows); err != nil {
+		return err
+	}
+	return rows.Send()
+}
+
+// query calls scan for each row. Bind args with clickhouse.Named, and strings as plain string:
+// the driver's other ways corrupt backslashes.
+func (s *Store) query(ctx context.Context, operation, sql string, scan func(driver.Rows) error, args ...any) error {
+	queryCtx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	rows, err := s.reader.Query(queryCtx, sql, args...)
+	if err != nil {
+		return s.failure(ctx, operation, err)
+	}
+	defer rows.Close()
+	for rows.Next() {
+		if err := scan(rows); err != nil {
+			cancel() // or Close would read the rest
+			return fmt.Errorf("%s: %w", operation, err)
+		}
+	}
+	return s.failure(ctx, operation, rows.Err())
+}

@@ -1,0 +1,126 @@
+package store
+
+import (
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"go.opentelemetry.io/collector/pdata/pcommon"
+
+	"github.com/backstep-dev/backstep/grading"
+	"github.com/backstep-dev/backstep/trajectory"
+)
+
+// What a summary keeps of a run.
+const (
+	maxTextBytes = 4096
+	maxNameBytes = 512
+	maxStepKinds = 64
+	maxFindings  = 20
+)
+
+// Summary is what lists show of a run. Its strings are valid UTF-8, and names and ids are cut to 512 bytes.
+type Summary struct {
+	Project string
+	ID      pcommon.TraceID
+	// Version grows with the trace. The summary with the highest is the one that is listed.
+	Version uint64
+
+	Agent, Service            string
+	ConversationID, UserID    string
+	Release, Environment      string
+	Experiment, TaskID, Trial string
+
+	Start, End, FirstReceived time.Time
+	Finished                  bool
+
+	SpanCount, StepCount int
+	// StepKinds are those of the first 64 steps.
+	StepKinds []trajectory.Kind
+	Totals    trajectory.Totals
+
+	// Input and FinalAnswer are cut to 4,096 bytes.
+	Input, FinalAnswer string
+	StopReason         trajectory.StopReason
+	Fork               *trajectory.Fork
+
+	// Report has at most 20 findings for each grade, the first fault among them.
+	Report grading.Report
+}
+
+// Summarize returns the summary of the run that was assembled from t. It shares no text with
+// its arguments, so it does not keep the trace in memory.
+func Summarize(project string, t *Trace, run *trajectory.Run, report grading.Report) *Summary {
+	s := &Summary{
+		Project: project, ID: t.ID, Version: 2 * uint64(t.Records),
+		Agent: cutName(run.Agent), Service: cutName(run.Service),
+		ConversationID: cutName(run.ConversationID), UserID: cutName(run.UserID),
+		Release: cutName(run.Release), Environment: cutName(run.Environment),
+		Experiment: cutName(run.Experiment), TaskID: cutName(run.TaskID), Trial: cutName(run.Trial),
+		Start: run.Start, End: run.End, FirstReceived: t.FirstReceived, Finished: run.Finished,
+		SpanCount: run.SpanCount, StepCount: len(run.Steps), Totals: run.Totals(),
+		Input: cut(run.Input, maxTextBytes), FinalAnswer: cut(run.FinalAnswer, maxTextBytes),
+		Report: cutReport(report),
+	}
+	if run.Finished {
+		s.Version++
+	}
+	for _, step := range run.Steps[:min(len(run.Steps), maxStepKinds)] {
+		s.StepKinds = append(s.StepKinds, trajectory.Kind(cutName(string(step.Kind))))
+	}
+	if stop := run.Stop(); stop != nil {
+		s.StopReason = trajectory.StopReason(cutName(string(stop.Reason)))
+	}
+	if fork := run.Fork; fork != nil {
+		s.Fork = &trajectory.Fork{
+			ParentRunID: cutName(fork.ParentRunID), ParentStepID: cutName(fork.ParentStepID),
+			ReplayID: cutName(fork.ReplayID), Mode: cutName(fork.Mode),
+		}
+	}
+	return s
+}
+
+func cutReport(report grading.Report) grading.Report {
+	short := grading.Report{Verdict: report.Verdict}
+	if report.FirstFault != nil {
+		short.FirstFault = new(cutFinding(*report.FirstFault))
+	}
+	for _, grade := range report.Grades {
+		findings := grade.Findings
+		grade.Reason, grade.Findings = cut(grade.Reason, maxTextBytes), nil
+		for i, finding := range findings {
+			if i < maxFindings {
+				grade.Findings = append(grade.Findings, cutFinding(finding))
+			} else if first := report.FirstFault; first != nil && sameFault(finding, *first) {
+				grade.Findings[maxFindings-1] = *short.FirstFault
+			}
+		}
+		short.Grades = append(short.Grades, grade)
+	}
+	return short
+}
+
+func sameFault(a, b grading.Finding) bool {
+	a.MessageIndex, b.MessageIndex = nil, nil
+	return a == b
+}
+
+func cutFinding(f grading.Finding) grading.Finding {
+	f.StepID, f.Path = cutName(f.StepID), cutName(f.Path)
+	f.Message, f.Remedy = cut(f.Message, maxTextBytes), cut(f.Remedy, maxTextBytes)
+	return f
+}
+
+func cutName(name string) string { return cut(name, maxNameBytes) }
+
+// cut returns a copy of text that is valid UTF-8 and at most limit bytes long.
+func cut(text string, limit int) string {
+	text = strings.ToValidUTF8(text[:min(len(text), limit+utf8.UTFMax)], "\uFFFD")
+	if len(text) > limit {
+		for !utf8.RuneStart(text[limit]) {
+			limit--
+		}
+		text = text[:limit]
+	}
+	return strings.Clone(text)
+}
