@@ -1,6 +1,7 @@
 package embedded
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -39,6 +40,7 @@ func runChild(library string, args []string) error {
 	runtime.LockOSThread()
 	// Service managers signal every process of a service. The engine must outlast the parent's drain.
 	signal.Ignore(syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
+	_ = os.WriteFile("/proc/self/comm", []byte(childName), 0) // the name that top shows on Linux
 	go func() {
 		_, _ = io.Copy(io.Discard, os.NewFile(lifelineFD, "lifeline"))
 		syscall.Exit(1)
@@ -73,7 +75,7 @@ func runChild(library string, args []string) error {
 	runtime.KeepAlive(argv)
 	if result != 0 {
 		if message := resultError(result); message != "" {
-			return fmt.Errorf("%s", message)
+			return errors.New(message)
 		}
 	}
 	return nil

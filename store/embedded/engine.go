@@ -64,6 +64,7 @@ type Engine struct {
 	password    string
 	ports       ports
 	minFreeDisk int64
+	stopTimeout time.Duration
 	log         *slog.Logger
 
 	lock   *os.File
@@ -92,6 +93,7 @@ func Start(ctx context.Context, o Options) (_ *Engine, err error) {
 	e := &Engine{
 		folder:      folder(dir),
 		minFreeDisk: o.MinFreeDisk,
+		stopTimeout: stopTimeout,
 		log:         cmp.Or(o.Logger, slog.Default()),
 		closed:      make(chan struct{}),
 		replaced:    make(chan struct{}),
@@ -152,6 +154,7 @@ func (e *Engine) dsn(scheme string, port int) string {
 }
 
 // Close cancels running queries, stops the engine and releases the folder. Calling it again does nothing.
+// It is quickest once clients have closed their connections.
 func (e *Engine) Close() error {
 	e.stop()
 	<-e.closed
@@ -190,7 +193,7 @@ func (e *Engine) supervise(ctx context.Context, p *process) {
 		born := time.Now()
 		e.watch(ctx, p)
 		if ctx.Err() != nil {
-			p.stop()
+			p.stop(e.stopTimeout)
 			return
 		}
 		p.disconnect()

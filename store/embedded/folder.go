@@ -104,7 +104,7 @@ func (f folder) configure(o Options, password string) error {
 		"MergeMemory":    memory / 4,
 		"CacheSize":      memory / 64,
 		"Caches": []string{
-			"mark_cache_size", "index_mark_cache_size", "primary_index_cache_size", "query_condition_cache_size",
+			"mark_cache_size", "index_mark_cache_size", "primary_index_cache_size",
 			"uncompressed_cache_size", "compiled_expression_cache_size",
 			"text_index_tokens_cache_size", "text_index_header_cache_size", "text_index_postings_cache_size",
 		},

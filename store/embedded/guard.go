@@ -10,7 +10,7 @@ import (
 const (
 	// The engine reports success for writes that the disk cut short. Only this counter tells,
 	// and it starts from zero in each process.
-	failedWritesQuery = "SELECT value FROM system.events WHERE event = 'WriteBufferFromFileDescriptorWriteFailed'"
+	failedWrites = "FROM system.events WHERE event = 'WriteBufferFromFileDescriptorWriteFailed'"
 
 	// maxChecks is how many checks run at once; more wait their turn.
 	maxChecks = 8
@@ -63,7 +63,7 @@ func (e *Engine) check(ctx context.Context, p *process) error {
 // checkWrites returns nil only if p is still running and has never failed a write.
 func (p *process) checkWrites(ctx context.Context) error {
 	var failed uint64
-	err := p.conn.QueryRow(ctx, "SELECT sum(value) FROM ("+failedWritesQuery+")").Scan(&failed)
+	err := p.conn.QueryRow(ctx, "SELECT sum(value) "+failedWrites).Scan(&failed)
 	switch {
 	// A successor starts only after p has exited, so if p is alive now the answer was its own.
 	case !p.alive():
@@ -79,7 +79,7 @@ func (p *process) checkWrites(ctx context.Context) error {
 // requireCounter refuses a library without the counter, on which every check would pass.
 func (p *process) requireCounter(ctx context.Context) error {
 	var failed uint64
-	if err := p.conn.QueryRow(ctx, failedWritesQuery+" SETTINGS system_events_show_zero_values = 1").Scan(&failed); err != nil {
+	if err := p.conn.QueryRow(ctx, "SELECT value "+failedWrites+" SETTINGS system_events_show_zero_values = 1").Scan(&failed); err != nil {
 		return fmt.Errorf("read its count of failed writes: %w", err)
 	}
 	return nil

@@ -24,8 +24,9 @@ const (
 	startTimeout = 2 * time.Minute
 	// orphanPatience is how long the engine of a killed server gets to exit.
 	orphanPatience = 30 * time.Second
-	// stopTimeout is how long a clean exit may take. Killing the engine loses nothing.
-	stopTimeout = 2 * time.Second
+	// stopTimeout is how long a clean exit may take; a client that stays connected would stretch
+	// it to five seconds. Killing the engine loses nothing.
+	stopTimeout = time.Second
 )
 
 type ports struct{ native, http int }
@@ -209,15 +210,16 @@ func (p *process) disconnect() {
 }
 
 // stop asks the engine to exit, and kills it if that is slow or unsafe.
-func (p *process) stop() {
+func (p *process) stop(timeout time.Duration) {
 	defer p.kill()
-	ctx, cancel := context.WithTimeout(context.Background(), stopTimeout)
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
 	// Running queries and open connections would hold up the exit.
+	// After a failed write the engine must not tidy up, as that could remove a broken merge's sources.
 	err := errors.Join(
 		p.conn.Exec(ctx, "SYSTEM STOP MERGES"),
 		p.conn.Exec(ctx, "KILL QUERY WHERE query_id != queryID() ASYNC FORMAT Null"),
-		p.checkWrites(ctx), // a clean exit may remove the sources of a broken merge
+		p.checkWrites(ctx),
 	)
 	p.disconnect()
 	if err != nil {
