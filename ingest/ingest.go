@@ -1,0 +1,139 @@
+// Package ingest receives OTLP traces and logs over HTTP and gRPC, and replies with success only
+// once they are committed.
+package ingest
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"github.com/backstep-dev/backstep/ingest/internal/otlp"
+	"github.com/backstep-dev/backstep/store"
+)
+
+const projectHeader = "Backstep-Project"
+
+// Options configure [New]. All are optional.
+type Options struct {
+	Logger     *slog.Logger
+	Registerer prometheus.Registerer
+	// OnCommit is called after each commit, and must not block.
+	OnCommit func()
+
+	// MaxRequestBytes limits a request after decompression. Zero means 64 MiB.
+	MaxRequestBytes int64
+	// MaxInFlightBytes limits the requests that are being read or are waiting for their commit,
+	// all together. Zero means 256 MiB, and it is at least twice MaxRequestBytes.
+	MaxInFlightBytes int64
+	// ReadTimeout is how long a client has to send a request's body. Zero means 30 seconds.
+	ReadTimeout time.Duration
+}
+
+// Receiver is the OTLP/HTTP handler, and the service behind [Receiver.GRPCServer].
+type Receiver struct {
+	options   Options
+	budget    budget
+	committer *committer
+
+	accepted *prometheus.CounterVec
+	rejected *prometheus.CounterVec
+	refused  *prometheus.CounterVec
+}
+
+// New returns a receiver that commits to s until it is closed.
+func New(s *store.Store, o Options) *Receiver {
+	o.Logger = cmp.Or(o.Logger, slog.Default())
+	o.MaxRequestBytes = cmp.Or(o.MaxRequestBytes, 64<<20)
+	o.MaxInFlightBytes = max(cmp.Or(o.MaxInFlightBytes, 256<<20), 2*o.MaxRequestBytes)
+	o.ReadTimeout = cmp.Or(o.ReadTimeout, 30*time.Second)
+	metrics := promauto.With(o.Registerer)
+	r := &Receiver{
+		options: o, budget: budget{limit: o.MaxInFlightBytes}, committer: startCommitter(s, o),
+		accepted: metrics.NewCounterVec(prometheus.CounterOpts{
+			Name: "backstep_ingest_accepted_records_total", Help: "Spans and log records that were committed.",
+		}, []string{"signal"}),
+		rejected: metrics.NewCounterVec(prometheus.CounterOpts{
+			Name: "backstep_ingest_rejected_records_total", Help: "Spans and log records that were left out as unusable.",
+		}, []string{"signal"}),
+		refused: metrics.NewCounterVec(prometheus.CounterOpts{
+			Name: "backstep_ingest_refused_requests_total", Help: "Requests that were answered with an error.",
+		}, []string{"reason"}),
+	}
+	metrics.NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "backstep_ingest_in_flight_bytes", Help: "Bytes of requests that are being read or are waiting for their commit.",
+	}, func() float64 { return float64(r.budget.used.Load()) })
+	return r
+}
+
+// Close waits for the commits that are queued. Requests that come later are told to retry.
+func (r *Receiver) Close() {
+	r.committer.close()
+}
+
+// export is a request whose body has been read.
+type export struct {
+	signal  *signal
+	project string
+	body    []byte
+	isJSON  bool
+	claim   *claim
+	// release frees body, which is not needed during the commit.
+	release func()
+}
+
+// export commits a request, and returns the body of its reply.
+func (r *Receiver) export(ctx context.Context, e export) ([]byte, *refusal) {
+	size := int64(len(e.body))
+	batch, dropped, err := e.signal.encode(e.project, e.body, e.isJSON)
+	e.release()
+	if errors.Is(err, otlp.ErrTooMany) {
+		return nil, refuse(tooLarge, "%v; send smaller batches", err)
+	} else if err != nil {
+		return nil, refuse(malformed, "%v", err)
+	}
+	if limit := min(store.MaxBatchBytes, r.budget.limit); batch.Size() > limit {
+		return nil, refuse(tooLarge, "with its resource repeated for each trace, the request is over %s; send smaller batches", formatBytes(limit))
+	}
+	if !e.claim.resize(max(size, batch.Size())) {
+		return nil, errBusy
+	}
+
+	rejected, reason := batch.Rejected()
+	rejected, reason = rejected+dropped.Count, cmp.Or(dropped.Reason, reason)
+	var message string
+	if rejected > 0 {
+		message = validText(fmt.Sprintf("%d of %d %s were rejected, the first because %s", rejected, rejected+batch.Len(), e.signal.records, reason))
+	}
+	if batch.Len() > 0 {
+		if refused := r.committer.commit(ctx, batch); refused != nil {
+			return nil, refused
+		}
+	}
+	r.accepted.WithLabelValues(e.signal.name).Add(float64(batch.Len()))
+	r.rejected.WithLabelValues(e.signal.name).Add(float64(rejected))
+	if rejected > 0 && batch.Len() == 0 {
+		return nil, refuse(malformed, "%s", message)
+	}
+	return e.signal.reply(int64(rejected), message, e.isJSON), nil
+}
+
+// projectOf reads the values of the project header.
+func projectOf(values []string) (string, *refusal) {
+	project := store.DefaultProject
+	for i, value := range values {
+		if i > 0 && value != values[0] {
+			return "", refuse(badProject, "%s is given more than once, with different values", projectHeader)
+		}
+		project = cmp.Or(value, project)
+	}
+	if err := store.CheckProject(project); err != nil {
+		return "", refuse(badProject, "%s: %v", projectHeader, err)
+	}
+	return project, nil
+}

@@ -1,0 +1,144 @@
+package settle
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"runtime/debug"
+	"slices"
+	"time"
+
+	"github.com/backstep-dev/backstep/dialect"
+	"github.com/backstep-dev/backstep/store"
+	"github.com/backstep-dev/backstep/trajectory"
+)
+
+const (
+	roundTraces = 1000
+	postponeFor = 5 * time.Second
+
+	// A finished run below both sizes is cheap enough to settle again for every late span.
+	largeRecords = 500
+	largeBytes   = 16 << 20
+)
+
+// round settles the traces that are due, and reports whether more may be waiting.
+func (s *Settler) round(ctx context.Context) (full bool, err error) {
+	now := s.now()
+	maps.DeleteFunc(s.postponed, func(_ store.TraceKey, until time.Time) bool { return !until.After(now) })
+	limit := roundTraces + len(s.postponed)
+	due, err := s.store.Due(ctx, store.DueQuery{
+		Now: now, IdleTimeout: s.options.IdleTimeout, Shard: s.options.Shard, Shards: s.options.Shards, Limit: limit,
+	})
+	if err != nil {
+		return false, err
+	}
+
+	var settlements []store.Settlement
+	toRead := map[store.TraceKey]store.Due{}
+	for _, d := range due {
+		if _, postponed := s.postponed[d.TraceKey]; postponed {
+			continue
+		}
+		if d.UpToDate {
+			settlements = append(settlements, store.Settlement{Due: d})
+		} else {
+			toRead[d.TraceKey] = d
+		}
+	}
+	if len(toRead) > 0 {
+		err = s.store.Traces(ctx, slices.Collect(maps.Keys(toRead)), func(key store.TraceKey, t *store.Trace, err error) {
+			if err != nil && !isLasting(err) {
+				s.postponed[key] = s.now().Add(postponeFor)
+				s.failures.Inc()
+				s.options.Logger.Warn("a trace could not be read and will be tried again", "project", key.Project, "trace", key.ID, "error", err)
+				return
+			}
+			settlements = append(settlements, s.settle(now, toRead[key], t, err))
+		})
+		if err != nil {
+			return false, err
+		}
+	}
+	if len(settlements) == 0 {
+		return false, nil
+	}
+	if err := s.store.Settle(ctx, settlements); err != nil {
+		return false, err
+	}
+	s.count(settlements)
+	return len(due) == limit, nil
+}
+
+func isLasting(err error) bool {
+	return errors.Is(err, store.ErrTooLarge) || errors.Is(err, store.ErrDamaged) || errors.Is(err, store.ErrNotFound)
+}
+
+// settle decides what to write for a trace that was read after now, with readErr if that failed.
+func (s *Settler) settle(now time.Time, due store.Due, t *store.Trace, readErr error) store.Settlement {
+	// The trace may hold a batch that was committed after pending was read.
+	last := due.LastReceived
+	if t.LastReceived.After(last) {
+		last = t.LastReceived
+	}
+	idle := now.Sub(last) >= s.options.IdleTimeout
+
+	settlement := store.Settlement{Due: due}
+	if t.SpanCount > 0 {
+		err := readErr
+		if err == nil {
+			settlement.Summary, err = s.judge(due.Project, t, idle)
+		}
+		if err != nil {
+			s.options.Logger.Error("a run could not be graded", "project", due.Project, "trace", due.ID, "error", err)
+			settlement.Summary = ungraded(due.Project, t, idle, err)
+		}
+	}
+	finished := settlement.Summary != nil && settlement.Summary.Finished
+	if !idle && (!finished || t.Records >= largeRecords || t.Size >= largeBytes) {
+		settlement.Timer = &store.Timer{LastReceived: last, HoldUntil: s.now().Add(hold(t)), Finished: finished}
+	}
+	return settlement
+}
+
+// hold is how long new batches of a trace wait. It grows in step with the trace's age, so that the
+// number of settlings is logarithmic, and with its size, so that a burst is not read over and over.
+func hold(t *store.Trace) time.Duration {
+	const perRecord, perMiB = 200 * time.Microsecond, 20 * time.Millisecond
+	age := t.LastReceived.Sub(t.FirstReceived)
+	return time.Second + age/4 + time.Duration(t.Records)*perRecord + time.Duration(t.Size>>20)*perMiB
+}
+
+func (s *Settler) judge(project string, t *store.Trace, idle bool) (summary *store.Summary, err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			s.options.Logger.Error("panic while grading", "trace", t.ID, "stack", string(debug.Stack()))
+			err = fmt.Errorf("a bug in Backstep stopped it: %v", cause)
+		}
+	}()
+	run, report := s.options.Judge(&t.Trace, idle)
+	return store.Summarize(project, t, run, report), nil
+}
+
+// ungraded lists a run with the reason that it has no grades. A trace that could not be read has
+// no spans here, so it stays unfinished and is tried once more when it is idle.
+func ungraded(project string, t *store.Trace, idle bool, cause error) *store.Summary {
+	hasRoot := slices.ContainsFunc(t.Spans, func(span dialect.Span) bool { return span.ParentSpanID().IsEmpty() })
+	run := &trajectory.Run{Start: t.FirstReceived, End: t.LastReceived, SpanCount: t.SpanCount, Finished: idle || hasRoot}
+	return store.Summarize(project, t, run, store.ErrorReport("The run could not be graded: "+cause.Error()))
+}
+
+func (s *Settler) count(settlements []store.Settlement) {
+	now := s.now()
+	for _, settled := range settlements {
+		switch summary := settled.Summary; {
+		case summary == nil:
+		case summary.Finished:
+			s.settled.WithLabelValues(string(summary.Report.Verdict)).Inc()
+			s.delay.Observe(now.Sub(settled.Due.LastReceived).Seconds())
+		default:
+			s.settled.WithLabelValues("running").Inc()
+		}
+	}
+}

@@ -1,0 +1,122 @@
+// Package settle turns committed traces into graded summaries.
+//
+// All that a settler must not forget is in the store's pending table, so it may be stopped at
+// any moment, and settling a trace twice is harmless.
+package settle
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"github.com/backstep-dev/backstep/dialect"
+	"github.com/backstep-dev/backstep/grading"
+	"github.com/backstep-dev/backstep/store"
+	"github.com/backstep-dev/backstep/trajectory"
+)
+
+const (
+	defaultIdleTimeout = time.Minute
+	pollInterval       = 500 * time.Millisecond
+	// roundGap lets work gather between rounds, each of which has a fixed cost in queries.
+	roundGap   = 100 * time.Millisecond
+	maxBackoff = 10 * time.Second
+)
+
+// Options configure [New]. Only Judge is required.
+type Options struct {
+	// IdleTimeout is the silence after which a run is finished. Zero means a minute.
+	IdleTimeout time.Duration
+	// Shard, from 0 to Shards-1, is this settler's share of the traces. Zero Shards means all.
+	Shard, Shards int
+	Logger        *slog.Logger
+	Registerer    prometheus.Registerer
+	// Judge assembles and grades a trace that has at least one span. idle says that the trace has
+	// been silent for IdleTimeout.
+	Judge func(t *dialect.Trace, idle bool) (*trajectory.Run, grading.Report)
+}
+
+// Settler settles the traces of one shard.
+type Settler struct {
+	store   *store.Store
+	options Options
+	wake    chan struct{}
+	now     func() time.Time
+	// postponed holds traces whose read failed in a way that may pass, with when to try again.
+	postponed map[store.TraceKey]time.Time
+
+	settled  *prometheus.CounterVec
+	failures prometheus.Counter
+	delay    prometheus.Histogram
+}
+
+// New returns a settler, which does nothing until [Settler.Run].
+func New(s *store.Store, o Options) *Settler {
+	o.IdleTimeout = cmp.Or(o.IdleTimeout, defaultIdleTimeout)
+	o.Shards = cmp.Or(o.Shards, 1)
+	o.Logger = cmp.Or(o.Logger, slog.Default())
+	metrics := promauto.With(o.Registerer)
+	return &Settler{
+		store: s, options: o, wake: make(chan struct{}, 1), now: time.Now, postponed: map[store.TraceKey]time.Time{},
+		settled: metrics.NewCounterVec(prometheus.CounterOpts{
+			Name: "backstep_settle_runs_total", Help: "Summaries written, by the run's verdict, or running.",
+		}, []string{"result"}),
+		failures: metrics.NewCounter(prometheus.CounterOpts{
+			Name: "backstep_settle_failures_total", Help: "Rounds and reads of a trace that failed and will be tried again.",
+		}),
+		delay: metrics.NewHistogram(prometheus.HistogramOpts{
+			Name: "backstep_settle_delay_seconds", Help: "Time from a trace's last receipt to its summary as a finished run.",
+			Buckets: prometheus.ExponentialBuckets(0.05, 2, 14),
+		}),
+	}
+}
+
+// Wake says that something was committed, so that Run need not wait for its next poll. It never blocks.
+func (s *Settler) Wake() {
+	select {
+	case s.wake <- struct{}{}:
+	default:
+	}
+}
+
+// Run settles until ctx is done, and then returns nil. It outlasts any failure of the store,
+// and returns an error only for options that are not valid. Call it once.
+func (s *Settler) Run(ctx context.Context) error {
+	if o := s.options; o.Shard < 0 || o.Shard >= o.Shards {
+		return fmt.Errorf("there is no shard %d of %d: shards are numbered from 0", o.Shard, o.Shards)
+	} else if o.IdleTimeout < 0 {
+		return fmt.Errorf("the idle timeout %s is negative", o.IdleTimeout)
+	}
+	var backoff time.Duration
+	for {
+		full, err := s.round(ctx)
+		if ctx.Err() != nil {
+			return nil
+		}
+		if err != nil {
+			backoff = min(max(2*backoff, roundGap), maxBackoff)
+			s.failures.Inc()
+			s.options.Logger.Warn("settling failed and will be tried again", "in", backoff, "error", err)
+			wait(ctx, backoff, nil)
+			continue
+		}
+		backoff = 0
+		if !full {
+			wait(ctx, roundGap, nil)
+			wait(ctx, pollInterval-roundGap, s.wake)
+		}
+	}
+}
+
+func wait(ctx context.Context, d time.Duration, orUntil <-chan struct{}) {
+	select {
+	case <-ctx.Done():
+	case <-orUntil:
+	case <-time.After(d):
+	}
+}
