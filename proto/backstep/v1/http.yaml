@@ -1,0 +1,32 @@
+# The REST routes of the API, for grpc-gateway.
+type: google.api.Service
+config_version: 3
+http:
+  rules:
+    - selector: backstep.v1.RunService.ListRuns
+      get: /api/v1/runs
+    - selector: backstep.v1.RunService.GetRun
+      get: /api/v1/runs/{id}
+    - selector: backstep.v1.RunService.GetStep
+      get: /api/v1/runs/{run_id}/steps/{id}
+    - selector: backstep.v1.RunService.GetMedia
+      get: /api/v1/runs/{run_id}/media/{id}
+    - selector: backstep.v1.RunService.ListSpans
+      get: /api/v1/runs/{run_id}/spans
+    - selector: backstep.v1.RunService.GetSpan
+      get: /api/v1/runs/{run_id}/spans/{id}
+    - selector: backstep.v1.GradeService.GradeRun
+      post: /api/v1/runs/{id}:grade
+      body: "*"
+    - selector: backstep.v1.GradeService.GradeTranscript
+      post: /api/v1/grade
+      body: "*"
+    - selector: backstep.v1.ReplayService.CreateReplay
+      post: /api/v1/replays
+      body: "*"
+    - selector: backstep.v1.ReplayService.GetReplay
+      get: /api/v1/replays/{id}
+    - selector: backstep.v1.ReplayService.ListReplays
+      get: /api/v1/runs/{run_id}/replays
+    - selector: backstep.v1.ReplayService.CheckReplay
+      get: /api/v1/runs/{run_id}/steps/{step_id}/replay
