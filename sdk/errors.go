@@ -1,0 +1,69 @@
+package sdk
+
+import (
+	"context"
+	"errors"
+	"fmt"
+)
+
+// ErrorClass says what an agent should do about an error.
+type ErrorClass string
+
+// The classes of error.
+const (
+	// Transient errors may pass if the step is tried again unchanged.
+	Transient ErrorClass = "transient"
+	// Recoverable errors call for a different attempt.
+	Recoverable ErrorClass = "recoverable"
+	// MissingInput errors need something from the user.
+	MissingInput ErrorClass = "missing_input"
+	// Denied errors need someone with more authority.
+	Denied ErrorClass = "denied"
+)
+
+// Wrap gives err this class, which is recorded when a step returns it. The message stays the
+// same, and errors.Is and errors.As still find err. Wrapping nil returns nil.
+func (c ErrorClass) Wrap(err error) error {
+	if err == nil {
+		return nil
+	}
+	return &classified{error: err, class: c}
+}
+
+// ClassOf returns the outermost class in err's chain, or "" when there is none.
+func ClassOf(err error) ErrorClass {
+	defer ignorePanic()
+	if found, ok := errors.AsType[*classified](err); ok {
+		return found.class
+	}
+	return ""
+}
+
+type classified struct {
+	error
+	class ErrorClass
+}
+
+func (c *classified) Unwrap() error { return c.error }
+
+// errorType names err for the error.type attribute, looking through wrappers that only add
+// words or a class.
+func errorType(err error) (name string) {
+	name = fmt.Sprintf("%T", err)
+	defer ignorePanic()
+	switch {
+	case errors.Is(err, context.DeadlineExceeded):
+		return "timeout"
+	case errors.Is(err, context.Canceled):
+		return "cancelled"
+	}
+	for name == "*fmt.wrapError" || name == "*sdk.classified" {
+		err = errors.Unwrap(err)
+		name = fmt.Sprintf("%T", err)
+	}
+	return name
+}
+
+// ignorePanic is deferred around walks of an error's chain, where a nil pointer held in an error
+// can make Unwrap panic.
+func ignorePanic() { _ = recover() }

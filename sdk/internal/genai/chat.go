@@ -1,0 +1,147 @@
+package genai
+
+import (
+	"cmp"
+	"strings"
+
+	"github.com/tidwall/gjson"
+)
+
+// OpenAIChat is OpenAI's Chat Completions API, and those compatible with it.
+var OpenAIChat = &API{
+	Provider:      "openai",
+	contentFields: []string{"messages"},
+	readContent: func(body gjson.Result, request *Request) {
+		for _, message := range list(body.Get("messages")) {
+			request.Messages = append(request.Messages, chatMessage(message))
+		}
+	},
+	readReply: func(body gjson.Result) Reply {
+		reply := Reply{ID: body.Get("id").Str, Model: body.Get("model").Str, Usage: chatUsage.read(body.Get("usage"))}
+		for _, choice := range list(body.Get("choices")) {
+			message := chatMessage(choice.Get("message"))
+			message.FinishReason = choice.Get("finish_reason").Str
+			reply.Messages = append(reply.Messages, message)
+		}
+		return reply
+	},
+	newStream: func() stream { return &chatStream{} },
+}
+
+var chatUsage = usageFields{
+	"input_tokens":             "prompt_tokens",
+	"output_tokens":            "completion_tokens",
+	"cache_read.input_tokens":  "prompt_tokens_details.cached_tokens",
+	"cache_write.input_tokens": "prompt_tokens_details.cache_write_tokens",
+	"reasoning.output_tokens":  "completion_tokens_details.reasoning_tokens",
+}
+
+func chatMessage(source gjson.Result) Message {
+	message := Message{Role: cmp.Or(source.Get("role").Str, "assistant"), Name: source.Get("name").Str, Parts: []Part{}}
+	if message.Role == "tool" {
+		message.Parts = []Part{resultPart(source.Get("tool_call_id").Str, source.Get("content"))}
+		return message
+	}
+	if reasoning := chatReasoning(source); reasoning != "" {
+		message.Parts = append(message.Parts, reasoningPart(reasoning))
+	}
+	message.Parts = append(message.Parts, contentParts(source.Get("content"), openAIPart)...)
+	if refusal := source.Get("refusal").Str; refusal != "" {
+		message.Parts = append(message.Parts, textPart(refusal))
+	}
+	for _, call := range list(source.Get("tool_calls")) {
+		name, arguments := chatCall(call)
+		message.Parts = append(message.Parts, callPart(call.Get("id").Str, name, arguments))
+	}
+	return message
+}
+
+// chatReasoning reads the fields in which compatible servers put a model's reasoning.
+func chatReasoning(message gjson.Result) string {
+	return cmp.Or(message.Get("reasoning_content").Str, message.Get("reasoning").Str)
+}
+
+func chatCall(call gjson.Result) (name, arguments string) {
+	if custom := call.Get("custom"); custom.IsObject() {
+		return custom.Get("name").Str, custom.Get("input").Str
+	}
+	return call.Get("function.name").Str, call.Get("function.arguments").String()
+}
+
+// openAIPart reads a content block of either of OpenAI's APIs.
+func openAIPart(block gjson.Result) Part {
+	switch block.Get("type").Str {
+	case "text", "input_text", "output_text":
+		return textPart(block.Get("text").Str)
+	case "refusal":
+		return textPart(block.Get("refusal").Str)
+	case "image_url":
+		return uriPart("image", block.Get("image_url.url").Str).with(block.Get("image_url"), "detail")
+	case "input_image":
+		if uri := block.Get("image_url").Str; uri != "" {
+			return uriPart("image", uri).with(block, "detail")
+		}
+		return Part{"type": "file", "modality": "image"}.with(block, "file_id", "detail")
+	case "input_audio":
+		return blobPart("audio", "audio/"+block.Get("input_audio.format").Str, block.Get("input_audio.data").Str)
+	}
+	return ownPart(block)
+}
+
+type chatStream struct {
+	head    Reply
+	choices indexed[chatChoice]
+}
+
+type chatChoice struct {
+	reasoning, text strings.Builder
+	calls           indexed[streamedCall]
+	finishReason    string
+}
+
+type streamedCall struct {
+	id, name  string
+	arguments strings.Builder
+}
+
+func (s *chatStream) add(chunk gjson.Result) bool {
+	s.head.ID = cmp.Or(s.head.ID, chunk.Get("id").Str)
+	s.head.Model = cmp.Or(s.head.Model, chunk.Get("model").Str)
+	if usage := chunk.Get("usage"); usage.IsObject() {
+		s.head.Usage = chatUsage.read(usage)
+	}
+	for _, update := range list(chunk.Get("choices")) {
+		choice, delta := s.choices.at(update.Get("index").Int()), update.Get("delta")
+		choice.finishReason = cmp.Or(update.Get("finish_reason").Str, choice.finishReason)
+		choice.reasoning.WriteString(chatReasoning(delta))
+		choice.text.WriteString(delta.Get("content").Str + delta.Get("refusal").Str)
+		for _, piece := range list(delta.Get("tool_calls")) {
+			call := choice.calls.at(piece.Get("index").Int())
+			name, arguments := chatCall(piece)
+			call.id = cmp.Or(call.id, piece.Get("id").Str)
+			call.name += name
+			call.arguments.WriteString(arguments)
+		}
+	}
+	return false
+}
+
+func (s *chatStream) reply() Reply {
+	reply := s.head
+	reply.Complete = len(s.choices) > 0
+	for _, choice := range s.choices.inOrder() {
+		message := Message{Role: "assistant", Parts: []Part{}, FinishReason: choice.finishReason}
+		if choice.reasoning.Len() > 0 {
+			message.Parts = append(message.Parts, reasoningPart(choice.reasoning.String()))
+		}
+		if choice.text.Len() > 0 {
+			message.Parts = append(message.Parts, textPart(choice.text.String()))
+		}
+		for _, call := range choice.calls.inOrder() {
+			message.Parts = append(message.Parts, callPart(call.id, call.name, call.arguments.String()))
+		}
+		reply.Messages = append(reply.Messages, message)
+		reply.Complete = reply.Complete && choice.finishReason != ""
+	}
+	return reply
+}
