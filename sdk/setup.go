@@ -8,6 +8,7 @@ import (
 	"maps"
 	"net/url"
 	"os"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -90,7 +91,8 @@ func Setup(ctx context.Context, options ...Option) (*Recorder, error) {
 func Join(provider trace.TracerProvider) *Recorder { return &Recorder{provider: provider} }
 
 // Flush sends the finished spans, and reports any that were lost since the last Flush. It waits
-// until ctx's deadline, or 5 seconds when there is none. It does nothing after [Join].
+// until ctx's deadline, or 5 seconds when there is none or ctx has already ended. It does
+// nothing after [Join].
 func (r *Recorder) Flush(ctx context.Context) error {
 	if r == nil || r.queue == nil {
 		return nil
@@ -106,11 +108,11 @@ func (r *Recorder) Shutdown(ctx context.Context) error {
 	return r.drain(ctx, r.queue.Shutdown)
 }
 
-// drain ignores ctx's cancellation: an interrupted program shuts down with a cancelled context,
-// and its last spans are the ones that explain what happened.
+// drain works even when ctx has ended: a program that was interrupted or ran out of time shuts
+// down with such a context, and its last spans are the ones that explain what happened.
 func (r *Recorder) drain(ctx context.Context, send func(context.Context) error) error {
 	deadline, ok := ctx.Deadline()
-	if !ok {
+	if !ok || ctx.Err() != nil {
 		deadline = time.Now().Add(defaultFlushTimeout)
 	}
 	ctx, cancel := context.WithDeadline(context.WithoutCancel(ctx), deadline)
@@ -121,12 +123,13 @@ func (r *Recorder) drain(ctx context.Context, send func(context.Context) error) 
 	return nil
 }
 
+// resource is merged with the environment's by the provider. It avoids resource.Default, which
+// reads the environment only once in a process.
 func (c config) resource() *resource.Resource {
-	if c.service == "" {
-		return resource.Default()
-	}
-	attributes := append(resource.Default().Attributes(), attribute.String("service.name", label(c.service)))
-	return resource.NewSchemaless(attributes...)
+	named, _ := resource.Environment().Set().Value("service.name")
+	program, _ := os.Executable()
+	service := cmp.Or(c.service, named.AsString(), filepath.Base(program))
+	return resource.NewSchemaless(attribute.String("service.name", label(service)))
 }
 
 func (c config) exporter(ctx context.Context) (sdktrace.SpanExporter, error) {
