@@ -135,6 +135,9 @@ func TestFullDiskLosesNothingInAMerge(t *testing.T) {
 	d.makeRoom()
 	must(t, d.insert(3))
 	d.wantBatches(1, 2, 3)
+	if value[uint64](t, connect(t, d.DSN()), "SELECT count() FROM system.detached_parts") == 0 {
+		t.Error("the broken merge was not set aside")
+	}
 }
 
 func TestStartsAndReadsOnAFullDisk(t *testing.T) {
