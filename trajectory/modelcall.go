@@ -1,6 +1,7 @@
 package trajectory
 
 import (
+	"slices"
 	"strings"
 	"time"
 )
@@ -25,6 +26,26 @@ type ModelCall struct {
 	TimeToFirstToken *time.Duration
 	Usage            Usage
 	CostUSD          *float64
+}
+
+// Repeated counts the leading messages of the prompt that an earlier call already held, its reply
+// included. A nil earlier call held none.
+func (c *ModelCall) Repeated(earlier *ModelCall) int {
+	if earlier == nil {
+		return 0
+	}
+	n, shared := 0, min(len(c.Input), len(earlier.Input))
+	if shared > 0 && &c.Input[0] == &earlier.Input[0] {
+		n = shared
+	}
+	for n < shared && c.Input[n].equal(earlier.Input[n]) {
+		n++
+	}
+	// The reply's echo is told by its place, since emitters rewrite it on the way.
+	if n > 0 && n == len(earlier.Input) && n < len(c.Input) && c.Input[n].Role == RoleAssistant {
+		n++
+	}
+	return n
 }
 
 // Settings are the sampling settings of a request.
@@ -131,6 +152,8 @@ type Part struct {
 	ToolName string
 	// IsError marks a tool result that reports a failure.
 	IsError bool
+	// Omitted marks a call or result whose content the trace leaves out.
+	Omitted bool
 
 	MediaType string
 }
@@ -138,6 +161,10 @@ type Part struct {
 // TextMessage returns a message of one text part.
 func TextMessage(role Role, text string) *Message {
 	return &Message{Role: role, Parts: []Part{{Type: PartText, Content: text}}}
+}
+
+func (m *Message) equal(other *Message) bool {
+	return m == other || m.Role == other.Role && m.Name == other.Name && slices.Equal(m.Parts, other.Parts)
 }
 
 // Text joins the message's text parts with newlines. A nil message has no text.

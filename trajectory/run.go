@@ -3,7 +3,10 @@
 // Unknown is never zero here. A nil pointer means that the trace did not say.
 package trajectory
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // Run is one trace, read as the work of an agent.
 type Run struct {
@@ -105,6 +108,22 @@ func (r *Run) Step(id string) *Step {
 		}
 	}
 	return nil
+}
+
+// LastTurn returns the agent's last model call, or nil. Calls made inside another step, such as a
+// critique, count only when there are no others.
+func (r *Run) LastTurn() *Step {
+	var nested *Step
+	for _, step := range slices.Backward(r.Steps) {
+		switch {
+		case step.ModelCall == nil:
+		case step.ParentID == "":
+			return step
+		case nested == nil:
+			nested = step
+		}
+	}
+	return nested
 }
 
 // Stop returns how the run ended, or nil while it is running.

@@ -1,6 +1,9 @@
 package trajectory
 
-import "time"
+import (
+	"strings"
+	"time"
+)
 
 // Kind says what an agent did in a step.
 type Kind string
@@ -47,6 +50,9 @@ type Step struct {
 	Name string
 	// AgentPath names the agents from the outermost to the one that took the step.
 	AgentPath []string
+	// ParentID is the step inside which this one ran: the tool call that started a sub-agent, or
+	// the critique that asked a model.
+	ParentID string
 	// SpanID is empty for a step that has no span, such as a rejected tool call.
 	SpanID string
 	// MessageIndex is the step's place in the transcript that the run was made from.
@@ -73,6 +79,12 @@ type Step struct {
 	Routing   *Routing
 	Approval  *Approval
 	Stop      *Stop
+}
+
+// Thread is equal for the steps that one agent took inside one enclosing step. The model calls of
+// a thread normally continue one conversation.
+func (s *Step) Thread() string {
+	return s.ParentID + "\x00" + strings.Join(s.AgentPath, "\x00")
 }
 
 // Outcome says what became of a tool call.

@@ -1,0 +1,158 @@
+package dialect
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"go.opentelemetry.io/collector/pdata/pcommon"
+
+	"github.com/backstep-dev/backstep/dialect/internal/message"
+	"github.com/backstep-dev/backstep/trajectory"
+)
+
+// Options say what the spans alone cannot.
+type Options struct {
+	// Idle says that no more spans are expected, so the run is finished even without its root.
+	Idle bool
+}
+
+// assembly is the work of reading one trace.
+type assembly struct {
+	nodes    []*node
+	messages *message.Reader
+	run      *trajectory.Run
+	// truncated is set when some content broke off.
+	truncated bool
+}
+
+// Assemble reads a trace as a run. The same spans give the same run, in any order and however
+// often each was sent. Spans in no known format make no steps.
+func Assemble(t *Trace, options Options) *trajectory.Run {
+	a := &assembly{nodes: buildTree(t), messages: message.NewReader()}
+	a.run = &trajectory.Run{ID: t.ID.String(), SpanCount: len(a.nodes), Finished: options.Idle}
+	if len(a.nodes) == 0 {
+		return a.run
+	}
+	for _, n := range a.nodes {
+		readFacts(n)
+	}
+	collapseNested(a.nodes)
+	a.describe()
+
+	drafts := a.draftSteps()
+	drafts = joinToolCalls(drafts, a.run.Finished)
+	a.run.Steps = orderSteps(drafts)
+	a.attachStates()
+	a.addInputs()
+	a.addEnding()
+	a.run.Gaps = a.gaps(drafts)
+	return a.run
+}
+
+// describe sets what is true of the run as a whole. Shallow spans are believed before deep ones.
+func (a *assembly) describe() {
+	run, top := a.run, a.nodes[0]
+	run.Finished = run.Finished || top.isRoot()
+
+	var about runFacts
+	var agent string
+	for _, n := range a.nodes {
+		about.fill(n.run)
+		fill(&agent, n.agent)
+		start, end := n.times()
+		if run.Start.IsZero() || !start.IsZero() && start.Before(run.Start) {
+			run.Start = start
+		}
+		if end.After(run.End) {
+			run.End = end
+		}
+	}
+	resource := attributes{top.Resource.Attributes()}
+	about.fill(backstepRunFacts(resource))
+	about.fill(openTelemetryRunFacts(resource))
+
+	run.Service = resource.text("service.name")
+	if outer := a.outerAgent(); outer != nil {
+		agent = outer.agentName()
+	}
+	if top.isRoot() && top.kind == "" {
+		fill(&agent, top.Name())
+	}
+	run.Agent = cmp.Or(agent, run.Service, top.Name())
+	run.ConversationID, run.UserID = about.conversationID, about.userID
+	run.Release, run.Environment = about.release, about.environment
+	run.Experiment, run.TaskID, run.Trial = about.experiment, about.taskID, about.trial
+	if about.fork.ParentRunID != "" {
+		run.Fork = &about.fork
+	}
+}
+
+// outerAgent returns the first agent span that is inside no other, or nil.
+func (a *assembly) outerAgent() *node {
+	if i := slices.IndexFunc(a.nodes, func(n *node) bool { return n.kind == kindAgent }); i >= 0 {
+		return a.nodes[i]
+	}
+	return nil
+}
+
+// outerSpans returns the spans that speak for the whole run: its root, and an agent span that
+// holds all of its steps.
+func (a *assembly) outerSpans() []*node {
+	var outer []*node
+	if top := a.nodes[0]; top.isRoot() && !top.isStep() {
+		outer = append(outer, top)
+	}
+	agent := a.outerAgent()
+	if agent == nil || slices.Contains(outer, agent) {
+		return outer
+	}
+	inside := false
+	for _, n := range a.nodes {
+		inside = n == agent || inside && n.depth > agent.depth
+		if n.isStep() && !inside {
+			return outer
+		}
+	}
+	return append(outer, agent)
+}
+
+func (n *node) isStep() bool { return n.kind != "" && n.kind != kindAgent }
+
+func (n *node) agentName() string { return cmp.Or(n.agent, n.name, n.Name()) }
+
+// times returns when the span began and ended. An unset time is zero, and no span ends before it began.
+func (n *node) times() (start, end time.Time) {
+	return timeOf(n.StartTimestamp()), timeOf(max(n.StartTimestamp(), n.EndTimestamp()))
+}
+
+func timeOf(timestamp pcommon.Timestamp) time.Time {
+	if timestamp == 0 {
+		return time.Time{}
+	}
+	return timestamp.AsTime()
+}
+
+// read returns the first candidate that holds messages with something in them.
+func (a *assembly) read(candidates []string, role trajectory.Role) message.Document {
+	var chosen message.Document
+	for _, candidate := range candidates {
+		document := a.messages.Read(candidate, role)
+		a.truncated = a.truncated || document.Truncated
+		if !holdsParts(chosen.Messages) && document.Messages != nil {
+			chosen.Messages = document.Messages
+		}
+		if chosen.Tools == nil {
+			chosen.Tools = document.Tools
+		}
+		fill(&chosen.Model, document.Model)
+		fill(&chosen.FinishReason, document.FinishReason)
+		fillSettings(&chosen.Settings, document.Settings)
+		fillUsage(&chosen.Usage, document.Usage)
+	}
+	return chosen
+}
+
+func holdsParts(messages []*trajectory.Message) bool {
+	return slices.ContainsFunc(messages, func(m *trajectory.Message) bool { return len(m.Parts) > 0 })
+}

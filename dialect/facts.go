@@ -1,0 +1,108 @@
+package dialect
+
+import (
+	"time"
+
+	"github.com/backstep-dev/backstep/trajectory"
+)
+
+// kindAgent marks a span that stands for an agent or a workflow. It is no step, but names the
+// steps inside it. A span with no kind at all is plumbing.
+const kindAgent trajectory.Kind = "agent"
+
+// facts is what the formats found on one span. A format sets only what is still unknown, so one
+// span may mix several of them.
+type facts struct {
+	kind trajectory.Kind
+	// name is the tool's or the step's name, and agent the agent that the span says it belongs to.
+	name, agent string
+	// agentPath overrides the path that the span tree gives.
+	agentPath []string
+
+	// Content is JSON in any message shape, or plain text. Where a span holds it more than once,
+	// the first value that reads as messages is used.
+	system, input, output, tools []string
+
+	provider, model, responseModel string
+	promptName, promptVersion      string
+	settings                       trajectory.Settings
+	finishReason                   string
+	timeToFirstToken               *time.Duration
+	usage                          trajectory.Usage
+
+	callID            string
+	arguments, result *string
+	outcome           trajectory.Outcome
+
+	plan      trajectory.Plan
+	retrieval trajectory.Retrieval
+	critique  trajectory.Critique
+	routing   trajectory.Routing
+	approval  trajectory.Approval
+	// stopReason is the agent's own word, on a stop span or on the agent's span.
+	stopReason trajectory.StopReason
+
+	failed       bool
+	errorType    string
+	errorMessage string
+	errorClass   trajectory.ErrorClass
+	retries      int
+	state        string
+	origin       trajectory.Origin
+
+	run runFacts
+}
+
+// runFacts describe the whole run, whichever span or resource holds them.
+type runFacts struct {
+	conversationID, userID, release, environment string
+	experiment, taskID, trial                    string
+	fork                                         trajectory.Fork
+}
+
+// fill sets a fact that is still unknown.
+func fill[T comparable](fact *T, value T) {
+	var unknown T
+	if *fact == unknown {
+		*fact = value
+	}
+}
+
+// offer adds the values that are not empty to a span's candidates for some content.
+func offer(candidates *[]string, values ...string) {
+	for _, value := range values {
+		if value != "" {
+			*candidates = append(*candidates, value)
+		}
+	}
+}
+
+func fillUsage(usage *trajectory.Usage, other trajectory.Usage) {
+	fill(&usage.Input, other.Input)
+	fill(&usage.Output, other.Output)
+	fill(&usage.CacheRead, other.CacheRead)
+	fill(&usage.CacheWrite, other.CacheWrite)
+	fill(&usage.Reasoning, other.Reasoning)
+}
+
+func fillSettings(settings *trajectory.Settings, other trajectory.Settings) {
+	fill(&settings.Temperature, other.Temperature)
+	fill(&settings.TopP, other.TopP)
+	fill(&settings.MaxTokens, other.MaxTokens)
+	fill(&settings.Seed, other.Seed)
+	fill(&settings.Extra, other.Extra)
+	if settings.StopSequences == nil {
+		settings.StopSequences = other.StopSequences
+	}
+}
+
+func (r *runFacts) fill(other runFacts) {
+	fill(&r.conversationID, other.conversationID)
+	fill(&r.userID, other.userID)
+	fill(&r.release, other.release)
+	fill(&r.environment, other.environment)
+	fill(&r.experiment, other.experiment)
+	fill(&r.taskID, other.taskID)
+	fill(&r.trial, other.trial)
+	fill(&r.fork, other.fork)
+}

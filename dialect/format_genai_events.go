@@ -1,0 +1,107 @@
+package dialect
+
+import (
+	"encoding/json"
+	"strings"
+
+	"github.com/tidwall/gjson"
+	"go.opentelemetry.io/collector/pdata/pcommon"
+
+	"github.com/backstep-dev/backstep/trajectory"
+)
+
+// genAIEventsFormat reads the content that the GenAI conventions, old and new, put in span events
+// and log records.
+var genAIEventsFormat = format{read: func(n *node) {
+	var input, output []string
+	for _, e := range n.events {
+		switch e.name {
+		case "gen_ai.client.inference.operation.details":
+			// A streamed reply comes as one event for each item.
+			offer(&input, e.attrs.text("gen_ai.input.messages"))
+			offer(&output, e.attrs.text("gen_ai.output.messages"))
+			spanInput, spanOutput := n.input, n.output
+			readGenAI(n, e.attrs)
+			n.input, n.output = spanInput, spanOutput
+		case "gen_ai.content.prompt":
+			offer(&n.input, e.attrs.text("gen_ai.prompt"))
+		case "gen_ai.content.completion":
+			offer(&n.output, e.attrs.text("gen_ai.completion"))
+		case "gen_ai.system.message", "gen_ai.user.message", "gen_ai.assistant.message", "gen_ai.tool.message":
+			role := strings.TrimSuffix(strings.TrimPrefix(e.name, "gen_ai."), ".message")
+			fields := e.fields()
+			if _, named := fields["role"]; !named {
+				fields["role"] = role
+			}
+			if n.kind == trajectory.KindToolCall {
+				fill(&n.arguments, e.attrs.optional("content"))
+			}
+			offer(&input, marshalFields(fields))
+		case "gen_ai.choice":
+			if n.kind == trajectory.KindToolCall {
+				fill(&n.result, e.attrs.optional("message"))
+			}
+			offer(&output, choice(e.fields()))
+		}
+	}
+	offer(&n.input, joinLists(input))
+	offer(&n.output, joinLists(output))
+}}
+
+// fields returns a message event's body, or failing that its attributes. Content that is the JSON
+// of a list of parts stands as that list.
+func (e event) fields() map[string]any {
+	fields := e.attrs.AsRaw()
+	switch e.body.Type() {
+	case pcommon.ValueTypeMap:
+		return e.body.Map().AsRaw()
+	case pcommon.ValueTypeStr:
+		fields["gen_ai.event.content"] = e.body.Str()
+	default:
+	}
+	if body, ok := fields["gen_ai.event.content"].(string); ok {
+		var parsed map[string]json.RawMessage
+		if json.Unmarshal([]byte(body), &parsed) != nil {
+			return map[string]any{"content": body}
+		}
+		fields = make(map[string]any, len(parsed))
+		for key, value := range parsed {
+			fields[key] = value
+		}
+	}
+	for _, key := range []string{"content", "message", "tool_calls"} {
+		if text, ok := fields[key].(string); ok && strings.HasPrefix(text, "[{") && json.Valid([]byte(text)) {
+			fields[key] = json.RawMessage(text)
+		}
+	}
+	return fields
+}
+
+// choice returns a gen_ai.choice event as JSON, and nothing for a choice after the first.
+func choice(fields map[string]any) string {
+	text := marshalFields(fields)
+	if gjson.Get(text, "index").Int() > 0 {
+		return ""
+	}
+	if gjson.Get(text, "message").IsObject() {
+		return marshalFields(map[string]any{"index": 0, "finish_reason": fields["finish_reason"], "message": fields["message"]})
+	}
+	return marshalFields(map[string]any{"role": "assistant", "finish_reason": fields["finish_reason"], "content": fields["message"]})
+}
+
+// marshalFields returns nothing for fields that JSON cannot hold, such as NaN.
+func marshalFields(fields map[string]any) string {
+	data, err := json.Marshal(fields)
+	if err != nil {
+		return ""
+	}
+	return string(data)
+}
+
+// joinLists makes one JSON list of messages and lists of messages.
+func joinLists(values []string) string {
+	if len(values) == 0 {
+		return ""
+	}
+	return "[" + strings.Join(values, ",") + "]"
+}

@@ -1,0 +1,38 @@
+package dialect
+
+import (
+	"cmp"
+
+	"go.opentelemetry.io/collector/pdata/ptrace"
+)
+
+// openTelemetryFormat reads what any span may hold: its status, its exception, and who it served.
+var openTelemetryFormat = format{read: func(n *node) {
+	fill(&n.errorType, n.attrs.text("error.type"))
+	n.failed = n.failed || n.Status().Code() == ptrace.StatusCodeError || n.errorType != ""
+	fill(&n.errorMessage, n.Status().Message())
+	for _, e := range n.events {
+		if e.name == "exception" {
+			fill(&n.errorType, e.attrs.text("exception.type"))
+			fill(&n.errorMessage, e.attrs.text("exception.message"))
+		}
+	}
+	n.run.fill(openTelemetryRunFacts(n.attrs))
+}}
+
+func openTelemetryRunFacts(a attributes) runFacts {
+	return runFacts{
+		conversationID: a.text("gen_ai.conversation.id", "session.id"),
+		userID:         a.text("user.id", "enduser.id"),
+		release:        a.text("service.version"),
+		environment:    a.text("deployment.environment.name", "deployment.environment"),
+	}
+}
+
+// failure returns the message of a span that failed, and nothing for one that did not.
+func (f *facts) failure() string {
+	if !f.failed {
+		return ""
+	}
+	return cmp.Or(f.errorMessage, f.errorType, "failed, with no message")
+}

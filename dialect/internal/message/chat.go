@@ -1,0 +1,166 @@
+package message
+
+import (
+	"strings"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/backstep-dev/backstep/trajectory"
+)
+
+// chatDocument reads what nearly every family shares: a request with a list of messages, and a
+// message with a role and its content or parts. Emitters mix these keys freely.
+func chatDocument(d *decoder, o Object) bool {
+	switch {
+	case o.Has("role"):
+		d.message(roleOf(o.Text("role")), o)
+	case o.Get("messages").IsArray():
+		d.valueAs(trajectory.RoleSystem, o.Get("system"))
+		d.value(o.Get("messages"))
+		d.request(o)
+	default:
+		return false
+	}
+	return true
+}
+
+func roleOf(name string) trajectory.Role {
+	switch name = strings.ToLower(name); name {
+	case "system", "developer":
+		return trajectory.RoleSystem
+	case "human":
+		return trajectory.RoleUser
+	case "model", "ai":
+		return trajectory.RoleAssistant
+	case "function":
+		return trajectory.RoleTool
+	}
+	return trajectory.Role(name)
+}
+
+func (d *decoder) message(role trajectory.Role, o Object) {
+	content := o.Get("parts", "content")
+	parts := d.parts(content)
+	if role == trajectory.RoleTool && !holdsResult(parts) {
+		result := resultPart(o.Text("tool_call_id", "id"), o.Text("name"), content)
+		result.IsError = o.Text("status") == "error" || o.Get("is_error").Bool()
+		d.add(role, "", []trajectory.Part{result})
+		return
+	}
+	if reasoning := o.Get("reasoning_content", "reasoning"); reasoning.Str != "" {
+		parts = append([]trajectory.Part{reasoningPart(reasoning.Str)}, parts...)
+	}
+	if refusal := o.Text("refusal"); refusal != "" {
+		parts = append(parts, textPart(refusal))
+	}
+	// A message that has calls among its parts may list them again.
+	if len((&trajectory.Message{Parts: parts}).PartsOf(trajectory.PartToolCall)) == 0 {
+		for _, call := range o.Get("tool_calls", "function_call").Array() {
+			parts = append(parts, listedCall(ParseObject(call)))
+		}
+	}
+	if reason := o.Text("finish_reason"); reason != "" {
+		d.FinishReason = reason
+	}
+	d.add(role, o.Text("name"), parts)
+}
+
+func holdsResult(parts []trajectory.Part) bool {
+	for _, part := range parts {
+		if part.Type == trajectory.PartToolResult {
+			return true
+		}
+	}
+	return false
+}
+
+// listedCall reads an element of tool_calls.
+func listedCall(o Object) trajectory.Part {
+	id := o.Text("id")
+	if function := o.Object("function", "custom"); function != nil {
+		o = function
+	}
+	return callPart(id, o.Text("name"), o.Get("arguments", "args", "input"))
+}
+
+// request reads the fields that stand beside a request's messages.
+func (d *decoder) request(o Object) {
+	d.Model = o.Text("model")
+	if tools := o.Get("tools", "functions"); tools.IsArray() {
+		d.Tools = d.ReadTools(tools.Raw)
+	}
+	d.Settings = ReadSettings(o)
+}
+
+// replayedFields are the request fields, beyond the common settings, that shape a reply.
+var replayedFields = []string{
+	"tool_choice", "parallel_tool_calls", "response_format", "reasoning_effort",
+	"frequency_penalty", "presence_penalty", "top_k", "thinking", "reasoning", "text",
+}
+
+// ReadSettings reads sampling settings from a request.
+func ReadSettings(o Object) trajectory.Settings {
+	settings := trajectory.Settings{
+		Temperature: o.Float("temperature"),
+		TopP:        o.Float("top_p", "topP"),
+		MaxTokens:   o.Int("max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens"),
+		Seed:        o.Int("seed"),
+	}
+	for _, stop := range o.Get("stop", "stop_sequences", "stopSequences").Array() {
+		settings.StopSequences = append(settings.StopSequences, stop.String())
+	}
+	var extra []string
+	for _, name := range replayedFields {
+		if value := o.Get(name); value.Exists() {
+			extra = append(extra, `"`+name+`":`+value.Raw)
+		}
+	}
+	if extra != nil {
+		settings.Extra = "{" + strings.Join(extra, ",") + "}"
+	}
+	return settings
+}
+
+// chatPart reads a text part that has no type, or one that no other shape claims.
+func chatPart(o Object) (trajectory.Part, bool) {
+	text := o.Get("text")
+	if text.Type != gjson.String {
+		return trajectory.Part{}, false
+	}
+	if o.Text("type") == "reasoning" || o.Get("thought").Bool() {
+		return reasoningPart(text.Str), true
+	}
+	return textPart(text.Str), true
+}
+
+// chatTool reads a flat definition. Tools that a provider runs itself have only a type.
+func chatTool(o Object) ([]trajectory.Tool, bool) {
+	name := o.Text("name", "type")
+	return []trajectory.Tool{{
+		Name:        name,
+		Description: o.Text("description"),
+		Schema:      o.Text("parameters", "inputSchema", "input_schema", "parameters_json_schema"),
+	}}, name != ""
+}
+
+// ResultText returns a tool's result as text, without the content blocks that carried it.
+func ResultText(result gjson.Result) string {
+	if !result.IsArray() {
+		return textOf(result)
+	}
+	var texts []string
+	for _, element := range result.ForEach {
+		block := ParseObject(element)
+		kind := block.Text("type")
+		isText := len(block) == 2 && (kind == "text" || kind == "input_text" || kind == "output_text")
+		isBare := len(block) == 1 && block.Has("text", "json")
+		if !isText && !isBare {
+			return result.Raw
+		}
+		texts = append(texts, block.Text("text", "content", "json"))
+	}
+	if texts == nil {
+		return result.Raw
+	}
+	return strings.Join(texts, "\n")
+}

@@ -1,0 +1,104 @@
+package message
+
+import (
+	"encoding/json"
+
+	"github.com/backstep-dev/backstep/trajectory"
+)
+
+// genAIPart reads a part in the shape of the OpenTelemetry GenAI conventions.
+func genAIPart(o Object) (trajectory.Part, bool) {
+	switch kind := o.Text("type"); {
+	case kind == "text" && o.Has("content"):
+		return textPart(o.Text("content")), true
+	case kind == "reasoning" && o.Has("content"):
+		return reasoningPart(o.Text("content")), true
+	case kind == "tool_call":
+		// Where both are given, id names an item of the Responses API and call_id the call.
+		return callPart(o.Text("call_id", "id"), o.Text("name"), o.Get("arguments", "args")), true
+	case kind == "tool_call_response":
+		part := resultPart(o.Text("call_id", "id"), o.Text("name"), o.Get("response", "result"))
+		part.IsError = o.Get("is_error").Bool()
+		return part, true
+	case kind == "blob":
+		return inlineMediaPart(o.Text("mime_type"), o.Text("content")), true
+	case kind == "uri":
+		return mediaPart(o.Text("mime_type"), o.Text("uri")), true
+	}
+	return trajectory.Part{}, false
+}
+
+// WriteMessage returns a message as JSON in the GenAI shape, which reads back as the same message.
+func WriteMessage(message *trajectory.Message) string {
+	parts := make([]any, len(message.Parts))
+	for i, part := range message.Parts {
+		parts[i] = writePart(part)
+	}
+	return marshal(struct {
+		Role  trajectory.Role `json:"role"`
+		Name  string          `json:"name,omitempty"`
+		Parts []any           `json:"parts"`
+	}{message.Role, message.Name, parts})
+}
+
+func writePart(part trajectory.Part) any {
+	written := struct {
+		Type      string  `json:"type"`
+		ID        string  `json:"id,omitempty"`
+		Name      string  `json:"name,omitempty"`
+		MimeType  string  `json:"mime_type,omitempty"`
+		Content   *string `json:"content,omitempty"`
+		Arguments *string `json:"arguments,omitempty"`
+		Response  *string `json:"response,omitempty"`
+		URI       *string `json:"uri,omitempty"`
+		IsError   bool    `json:"is_error,omitempty"`
+	}{Type: string(part.Type), ID: part.CallID, Name: part.ToolName, MimeType: part.MediaType, IsError: part.IsError}
+	content := &part.Content
+	if part.Omitted {
+		content = nil
+	}
+	switch part.Type {
+	case trajectory.PartToolCall:
+		written.Arguments = content
+	case trajectory.PartToolResult:
+		written.Type, written.Response = "tool_call_response", content
+	case trajectory.PartMedia:
+		written.Type, written.URI = "uri", content
+	case trajectory.PartOther:
+		return jsonOrText(part.Content)
+	case trajectory.PartText, trajectory.PartReasoning:
+		written.Content = content
+	}
+	return written
+}
+
+// WriteTools returns tool definitions as JSON in the GenAI shape.
+func WriteTools(tools []trajectory.Tool) string {
+	type definition struct {
+		Type        string `json:"type"`
+		Name        string `json:"name"`
+		Description string `json:"description,omitempty"`
+		Parameters  any    `json:"parameters,omitempty"`
+	}
+	definitions := make([]definition, len(tools))
+	for i, tool := range tools {
+		definitions[i] = definition{Type: "function", Name: tool.Name, Description: tool.Description}
+		if tool.Schema != "" {
+			definitions[i].Parameters = jsonOrText(tool.Schema)
+		}
+	}
+	return marshal(definitions)
+}
+
+func jsonOrText(text string) any {
+	if json.Valid([]byte(text)) {
+		return json.RawMessage(text)
+	}
+	return text
+}
+
+// marshal is for values made of strings and valid JSON, which cannot fail.
+func marshal(value any) string {
+	data, _ := json.Marshal(value)
+	return string(data)
+}

@@ -1,0 +1,112 @@
+package dialect
+
+import (
+	"github.com/backstep-dev/backstep/internal/canon"
+	"github.com/backstep-dev/backstep/trajectory"
+)
+
+// matchSpans joins each tool span to the request that it ran. Many emitters give spans no call id
+// and some reuse ids, so it goes from the strongest evidence to the weakest: the id, then the name
+// with the arguments, then the name alone. A span that matches nothing was the agent's own call.
+func matchSpans(drafts []*draft, turnOf map[*draft]*turn) {
+	matchUniqueIDs(drafts, turnOf)
+	matchBy(drafts, turnOf, true, func(call *trajectory.ToolCall) string { return call.CallID })
+	matchBy(drafts, turnOf, true, func(call *trajectory.ToolCall) string { return canon.Call(call.Name, call.Arguments) })
+	matchBy(drafts, turnOf, false, func(call *trajectory.ToolCall) string { return call.Name })
+}
+
+func (r *request) join(span *draft) {
+	r.attempts = append(r.attempts, span)
+	span.joined = r.draft
+}
+
+// matchUniqueIDs needs no clock, which matters when the tool ran on another machine.
+func matchUniqueIDs(drafts []*draft, turnOf map[*draft]*turn) {
+	byID := map[string][]*request{}
+	for _, t := range turnOf {
+		for _, r := range t.requests {
+			byID[r.ToolCall.CallID] = append(byID[r.ToolCall.CallID], r)
+		}
+	}
+	for _, d := range drafts {
+		if d.ToolCall == nil || d.ToolCall.CallID == "" {
+			continue
+		}
+		requests := byID[d.ToolCall.CallID]
+		if len(requests) == 1 && (d.inside == nil || d.inside.joined != requests[0].draft) {
+			requests[0].join(d)
+		}
+	}
+}
+
+// waiting holds the requests of one key that have no span yet.
+type waiting struct {
+	// turns has one queue for each turn, the latest last.
+	turns [][]*request
+	// last is the request that took the latest span, and may be retried.
+	last *request
+}
+
+// matchBy gives each span the first request with its key in the latest turn before it that has
+// one. With retries, a span that finds none is another attempt at a request that just failed.
+func matchBy(drafts []*draft, turnOf map[*draft]*turn, retries bool, keyOf func(*trajectory.ToolCall) string) {
+	unmatched := false
+	for _, d := range drafts {
+		unmatched = unmatched || d.ToolCall != nil && d.joined == nil
+	}
+	if !unmatched {
+		return
+	}
+	byKey := map[string]*waiting{}
+	for _, d := range drafts {
+		if t := turnOf[d]; t != nil {
+			for _, r := range t.requests {
+				if key := keyOf(r.ToolCall); len(r.attempts) == 0 && key != "" {
+					if byKey[key] == nil {
+						byKey[key] = &waiting{}
+					}
+					byKey[key].add(r)
+				}
+			}
+		}
+		if d.ToolCall == nil || d.joined != nil {
+			continue
+		}
+		if w := byKey[keyOf(d.ToolCall)]; w != nil {
+			w.offer(d, retries)
+		}
+	}
+}
+
+func (w *waiting) add(r *request) {
+	if last := len(w.turns) - 1; last >= 0 && w.turns[last][0].turn == r.turn {
+		w.turns[last] = append(w.turns[last], r)
+	} else {
+		w.turns = append(w.turns, []*request{r})
+	}
+}
+
+func (w *waiting) offer(span *draft, retries bool) {
+	for len(w.turns) > 0 {
+		latest := len(w.turns) - 1
+		queue := w.turns[latest]
+		if len(queue) == 1 || queue[0].turn.endedBefore(span) {
+			w.turns = w.turns[:latest]
+		} else {
+			w.turns[latest] = queue[1:]
+		}
+		if !queue[0].turn.endedBefore(span) {
+			w.last = queue[0]
+			w.last.join(span)
+			return
+		}
+	}
+	if r := w.last; retries && r != nil && r.attempts[len(r.attempts)-1].Error != "" && !r.turn.endedBefore(span) {
+		r.join(span)
+	}
+}
+
+// endedBefore reports whether the agent had gone on to its next model call when the span began.
+func (t *turn) endedBefore(span *draft) bool {
+	return t.next != nil && t.next.at.Before(span.at)
+}

@@ -1,0 +1,88 @@
+package grading
+
+import (
+	"fmt"
+
+	"github.com/backstep-dev/backstep/grading/internal/schema"
+)
+
+const (
+	codeMalformedArguments = "malformed_arguments"
+	codeInvalidArguments   = "invalid_arguments"
+	codeUnusableSchema     = "unusable_schema"
+)
+
+// argumentValidity asks whether each call's arguments are JSON, fit the tool's schema, and equal a
+// reference's.
+var argumentValidity = grader{name: "argument_validity", version: 1, run: func(p *pass) {
+	p.abstainFromCalls("The trace does not hold both the arguments and a usable schema for any call.")
+	schemas := schema.NewChecker()
+	unusable := map[string]bool{}
+	for _, c := range p.calls {
+		switch definition := p.schemaOf(c); {
+		case c.Arguments == nil:
+		case c.malformed != nil && (c.RequestedBy == "" || c.offered != nil && definition == ""):
+			// An agent's own code may log any text, and a tool with no schema may take free text.
+		case c.malformed != nil:
+			p.checked++
+			p.reportBadArguments(c, Finding{
+				Code:    codeMalformedArguments,
+				Message: fmt.Sprintf("The arguments of %s are not JSON: %v.", label(c.Name), c.malformed),
+				Remedy:  "Turn on the provider's strict tool calling, and return the parse error to the model so that it can try again.",
+			})
+		case definition != "" && !unusable[definition]:
+			violations, err := schemas.Check(definition, c.value)
+			if err != nil {
+				unusable[definition] = true
+				p.report(c.step, Finding{
+					Code: codeUnusableSchema, Severity: SeverityInfo,
+					Message: fmt.Sprintf("The arguments of %s were not checked: %v.", label(c.Name), err),
+					Remedy:  "Give the tool a valid, self-contained JSON Schema.",
+				})
+				continue
+			}
+			p.checked++
+			for _, violation := range violations {
+				p.reportBadArguments(c, Finding{
+					Code: codeInvalidArguments, Path: violation.Path,
+					Message: fmt.Sprintf("The arguments of %s break its schema%s: %s.", label(c.Name), at(violation.Path), violation.Problem),
+					Remedy:  "Make the parameter's description say what is expected, or turn on the provider's strict tool calling.",
+				})
+			}
+		}
+	}
+	if compared := p.comparison(); compared != nil {
+		p.checked = max(p.checked, compared.matched+len(compared.wrong))
+		compared.reportArguments(p)
+	}
+}}
+
+// schemaOf returns the schema that the call's model saw, or any in the run for the agent's own call.
+func (e *evidence) schemaOf(c *call) string {
+	tool := e.defined[c.Name]
+	if c.offered != nil {
+		tool = c.offered.byName[c.Name]
+	} else if _, isObject := c.value.(map[string]any); c.RequestedBy == "" && !isObject {
+		return ""
+	}
+	if tool == nil {
+		return ""
+	}
+	return tool.Schema
+}
+
+func (p *pass) reportBadArguments(c *call, finding Finding) {
+	finding.Severity = SeverityError
+	if p.corrected(c, c.Name) {
+		finding.Severity = SeverityWarning
+		finding.Message += " The call was rejected, and a later one worked."
+	}
+	p.report(c.step, finding)
+}
+
+func at(path string) string {
+	if path == "" {
+		return ""
+	}
+	return " at " + label(path)
+}

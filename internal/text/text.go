@@ -1,0 +1,36 @@
+// Package text shortens users' text and suggests names, for messages.
+package text
+
+import (
+	"strings"
+	"unicode/utf8"
+
+	"github.com/agnivade/levenshtein"
+)
+
+// Line returns text as one line of at most limit characters, ending in "…" when it was cut.
+// Its cost depends on the limit, not on the length of the text.
+func Line(text string, limit int) string {
+	head := text[:min(len(text), 8*limit)]
+	line := strings.Join(strings.Fields(strings.ToValidUTF8(head, "")), " ")
+	if utf8.RuneCountInString(line) <= limit && len(head) == len(text) {
+		return line
+	}
+	runes := []rune(line)
+	return string(runes[:min(len(runes), limit-1)]) + "…"
+}
+
+// Nearest returns the candidate that name is most likely a misspelling of, or "".
+func Nearest(name string, candidates []string) string {
+	const longestName = 200
+	best, bestDistance := "", max(1, len(name)/3)+1
+	for _, candidate := range candidates {
+		if len(name) > longestName || len(candidate) > longestName {
+			continue
+		}
+		if distance := levenshtein.ComputeDistance(strings.ToLower(name), strings.ToLower(candidate)); distance < bestDistance {
+			best, bestDistance = candidate, distance
+		}
+	}
+	return best
+}

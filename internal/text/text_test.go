@@ -1,0 +1,29 @@
+package text
+
+import (
+	"strings"
+	"testing"
+)
+
+func TestLine(t *testing.T) {
+	for input, want := range map[string]string{
+		"a\n  b\t":                    "a b",
+		"ééééé":                       "ééééé",
+		"éééééé":                      "éééé…",
+		strings.Repeat("語", 100):      "語語語語…",
+		"a" + strings.Repeat(" ", 99): "a…",
+	} {
+		if got := Line(input, 5); got != want {
+			t.Errorf("Line(%q) = %q, want %q", input, got, want)
+		}
+	}
+}
+
+func TestNearest(t *testing.T) {
+	names := []string{"lookup_order", "refund_order"}
+	for input, want := range map[string]string{"lookupOrder": "lookup_order", "refund_orders": "refund_order", "send_email": ""} {
+		if got := Nearest(input, names); got != want {
+			t.Errorf("Nearest(%q) = %q, want %q", input, got, want)
+		}
+	}
+}
