@@ -5,7 +5,6 @@ import (
 	"embed"
 	"fmt"
 	"io/fs"
-	"time"
 
 	"github.com/ClickHouse/clickhouse-go/v2"
 	"github.com/ClickHouse/clickhouse-go/v2/lib/driver"
@@ -19,27 +18,14 @@ const (
 	// schemaVersion is the number of the last file in migrations.
 	schemaVersion = 1
 	versionTable  = "schema_versions"
-
-	migrateAttempts = 5
 )
 
 // Migrate brings the schema up to date. Several processes may call it at once.
 func (s *Store) Migrate(ctx context.Context) error {
-	for attempt := 1; ; attempt++ {
-		if current, err := s.schemaIsCurrent(ctx); current || err != nil {
-			return err
-		}
-		// An attempt can trip over the half-done work of another process.
-		err := s.write(ctx, "migrate the schema", s.applyMigrations)
-		if err == nil || attempt == migrateAttempts {
-			return err
-		}
-		select {
-		case <-ctx.Done():
-			return err
-		case <-time.After(time.Duration(attempt) * 100 * time.Millisecond):
-		}
+	if current, err := s.schemaIsCurrent(ctx); current || err != nil {
+		return err
 	}
+	return s.write(ctx, "migrate the schema", s.applyMigrations)
 }
 
 func (s *Store) applyMigrations(ctx context.Context) error {
