@@ -131,7 +131,7 @@ func TestRunDeliversEveryScenarioWhateverTheEnvironment(t *testing.T) {
 	expect("What is the status of order 1005?", strings.Repeat(lookup, 5)+"stop:max_steps", "")
 	expect("Please refund order 1004, the kettle leaks.", lookup+refund+":recoverable, small, stop:completed", "processed successfully")
 	expect("Please explain your returns policy.", "small, retrieval help-articles, search_help, small:length, stop:completed", "30 days")
-	expect("This is urgent: where is order 1001?", "small, stop:completed", "Let me check")
+	expect("This is urgent: where is order 1001?", "small, stop:completed", "")
 	for input := range roots {
 		if !slices.Contains(checked, input) {
 			t.Errorf("the run of %q is not checked", input)

@@ -96,9 +96,7 @@ func withOrder(d dialogue, text string, act func(inquiry) reply) reply {
 	case count == 0:
 		// Weaknesses: Small copies the number as it was typed, and when hurried mislabels its call.
 		first := d.call("lookup_order", object{"order_id": typed})
-		if hurry.MatchString(text) && first.tool != "" {
-			first.text, first.mislabelled = "Let me check that right away.", true
-		}
+		first.mislabelled = hurry.MatchString(text)
 		return first
 	case lookup.result.failed() && count == 1 && typed != id:
 		return d.call("lookup_order", object{"order_id": id})
