@@ -2,13 +2,13 @@ package dialect
 
 import (
 	"encoding/binary"
-	"encoding/json"
 	"time"
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
 	"github.com/backstep-dev/backstep/dialect/internal/message"
+	"github.com/backstep-dev/backstep/internal/canon"
 	"github.com/backstep-dev/backstep/trajectory"
 )
 
@@ -215,9 +215,7 @@ func (w writer) detail(step *trajectory.Step) {
 		for i, document := range step.Retrieval.Documents {
 			documents[i] = map[string]any{"id": document.ID, "content": document.Content, "score": document.Score}
 		}
-		if data, err := json.Marshal(documents); err == nil {
-			w.PutStr("gen_ai.retrieval.documents", string(data))
-		}
+		w.text("gen_ai.retrieval.documents", canon.Marshal(documents))
 	case step.Critique != nil:
 		put(w.PutBool, "backstep.critique.passed", step.Critique.Passed)
 		put(w.PutDouble, "backstep.critique.score", step.Critique.Score)

@@ -1,12 +1,14 @@
 package dialect
 
 import (
+	"cmp"
 	"encoding/json"
 	"strings"
 
 	"github.com/tidwall/gjson"
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
+	"github.com/backstep-dev/backstep/internal/canon"
 	"github.com/backstep-dev/backstep/trajectory"
 )
 
@@ -36,7 +38,7 @@ var genAIEventsFormat = format{read: func(n *node) {
 			if n.kind == trajectory.KindToolCall {
 				fill(&n.arguments, e.attrs.optional("content"))
 			}
-			offer(&input, marshalFields(fields))
+			offer(&input, canon.Marshal(fields))
 		case "gen_ai.choice":
 			if n.kind == trajectory.KindToolCall {
 				fill(&n.result, e.attrs.optional("message"))
@@ -51,24 +53,17 @@ var genAIEventsFormat = format{read: func(n *node) {
 // fields returns a message event's body, or failing that its attributes. Content that is the JSON
 // of a list of parts stands as that list.
 func (e event) fields() map[string]any {
-	fields := e.attrs.AsRaw()
-	switch e.body.Type() {
-	case pcommon.ValueTypeMap:
+	if e.body.Type() == pcommon.ValueTypeMap {
 		return e.body.Map().AsRaw()
-	case pcommon.ValueTypeStr:
-		fields["gen_ai.event.content"] = e.body.Str()
-	default:
 	}
-	if body, ok := fields["gen_ai.event.content"].(string); ok {
-		var parsed map[string]json.RawMessage
-		if json.Unmarshal([]byte(body), &parsed) != nil {
-			return map[string]any{"content": body}
+	if body := cmp.Or(e.body.Str(), e.attrs.text("gen_ai.event.content")); body != "" {
+		parsed, _ := canon.Parse(body)
+		if fields, isObject := parsed.(map[string]any); isObject {
+			return fields
 		}
-		fields = make(map[string]any, len(parsed))
-		for key, value := range parsed {
-			fields[key] = value
-		}
+		return map[string]any{"content": body}
 	}
+	fields := e.attrs.AsRaw()
 	for _, key := range []string{"content", "message", "tool_calls"} {
 		if text, ok := fields[key].(string); ok && strings.HasPrefix(text, "[{") && json.Valid([]byte(text)) {
 			fields[key] = json.RawMessage(text)
@@ -79,23 +74,14 @@ func (e event) fields() map[string]any {
 
 // choice returns a gen_ai.choice event as JSON, and nothing for a choice after the first.
 func choice(fields map[string]any) string {
-	text := marshalFields(fields)
+	text := canon.Marshal(fields)
 	if gjson.Get(text, "index").Int() > 0 {
 		return ""
 	}
 	if gjson.Get(text, "message").IsObject() {
-		return marshalFields(map[string]any{"index": 0, "finish_reason": fields["finish_reason"], "message": fields["message"]})
+		return canon.Marshal(map[string]any{"index": 0, "finish_reason": fields["finish_reason"], "message": fields["message"]})
 	}
-	return marshalFields(map[string]any{"role": "assistant", "finish_reason": fields["finish_reason"], "content": fields["message"]})
-}
-
-// marshalFields returns nothing for fields that JSON cannot hold, such as NaN.
-func marshalFields(fields map[string]any) string {
-	data, err := json.Marshal(fields)
-	if err != nil {
-		return ""
-	}
-	return string(data)
+	return canon.Marshal(map[string]any{"role": "assistant", "finish_reason": fields["finish_reason"], "content": fields["message"]})
 }
 
 // joinLists makes one JSON list of messages and lists of messages.

@@ -7,6 +7,8 @@ import (
 	"strconv"
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
+
+	"github.com/backstep-dev/backstep/internal/canon"
 )
 
 // node is a span in its place in the trace, with what is known of it.
@@ -115,7 +117,7 @@ func compareSpans(a, b Span) int {
 	); order != 0 {
 		return order
 	}
-	return cmp.Compare(marshalFields(a.Attributes().AsRaw()), marshalFields(b.Attributes().AsRaw()))
+	return cmp.Compare(canon.Marshal(a.Attributes().AsRaw()), canon.Marshal(b.Attributes().AsRaw()))
 }
 
 func compareBools(a, b bool) int {

@@ -1,7 +1,6 @@
 package grading
 
 import (
-	"encoding/json"
 	"maps"
 	"slices"
 	"strconv"
@@ -61,6 +60,5 @@ func show(value any) string {
 	if value == (absent{}) {
 		return "nothing"
 	}
-	data, _ := json.Marshal(value) // It came from JSON.
-	return text.Line(string(data), 120)
+	return text.Line(canon.Marshal(value), 120)
 }

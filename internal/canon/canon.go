@@ -122,3 +122,13 @@ func Pointer(tokens ...string) string {
 	}
 	return pointer.String()
 }
+
+// Marshal writes compact JSON, leaving <, > and & as they are. It is for values that cannot fail,
+// such as those from Parse, and returns nothing for one that does.
+func Marshal(value any) string {
+	var text strings.Builder
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(value)
+	return strings.TrimSuffix(text.String(), "\n")
+}

@@ -3,6 +3,7 @@ package message
 import (
 	"encoding/json"
 
+	"github.com/backstep-dev/backstep/internal/canon"
 	"github.com/backstep-dev/backstep/trajectory"
 )
 
@@ -34,7 +35,7 @@ func WriteMessage(message *trajectory.Message) string {
 	for i, part := range message.Parts {
 		parts[i] = writePart(part)
 	}
-	return marshal(struct {
+	return canon.Marshal(struct {
 		Role  trajectory.Role `json:"role"`
 		Name  string          `json:"name,omitempty"`
 		Parts []any           `json:"parts"`
@@ -87,7 +88,7 @@ func WriteTools(tools []trajectory.Tool) string {
 			definitions[i].Parameters = jsonOrText(tool.Schema)
 		}
 	}
-	return marshal(definitions)
+	return canon.Marshal(definitions)
 }
 
 func jsonOrText(text string) any {
@@ -95,10 +96,4 @@ func jsonOrText(text string) any {
 		return json.RawMessage(text)
 	}
 	return text
-}
-
-// marshal is for values made of strings and valid JSON, which cannot fail.
-func marshal(value any) string {
-	data, _ := json.Marshal(value)
-	return string(data)
 }

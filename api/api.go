@@ -1,0 +1,98 @@
+// Package api implements the services of proto/backstep/v1, over gRPC and REST.
+package api
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/backstep-dev/backstep/dialect"
+	"github.com/backstep-dev/backstep/grading"
+	pb "github.com/backstep-dev/backstep/proto/backstep/v1"
+	"github.com/backstep-dev/backstep/replay"
+	"github.com/backstep-dev/backstep/store"
+	"github.com/backstep-dev/backstep/trajectory"
+)
+
+// maxRequestBytes limits a request, over either transport.
+const maxRequestBytes = 64 << 20
+
+// Options wire the services to the rest of the server.
+type Options struct {
+	Store *store.Store
+	// Assemble and Evaluate are the ones that the settler uses, so that pages and lists agree.
+	Assemble    func(t *dialect.Trace, idle bool) *trajectory.Run
+	Evaluate    func(run *trajectory.Run, reference *grading.Reference) grading.Report
+	IdleTimeout time.Duration
+	// Provider returns the provider that serves a model to a project, or nil.
+	Provider func(project, model string) (name string, provider replay.Model)
+	// FallbackProject, if set, is read by requests that name no project and find nothing in the default one.
+	FallbackProject string
+	// OnCommit is called after a fork is stored, and must not block.
+	OnCommit func()
+	Logger   *slog.Logger
+}
+
+// Server holds the services.
+type Server struct {
+	runs    *runService
+	grades  *gradeService
+	replays *replayService
+}
+
+// New returns the services. Replays that an earlier process left running are marked as failed.
+func New(ctx context.Context, options Options) (*Server, error) {
+	loader := newLoader(options)
+	s := &Server{runs: &runService{loader: loader}, grades: &gradeService{loader: loader}, replays: newReplayService(loader)}
+	return s, s.replays.failAbandoned(ctx)
+}
+
+// Runs returns the service that reads runs, for calling in process.
+func (s *Server) Runs() pb.RunServiceServer { return s.runs }
+
+// Replays returns the service that forks runs, for calling in process.
+func (s *Server) Replays() pb.ReplayServiceServer { return s.replays }
+
+// GRPCServer returns a server with every service.
+func (s *Server) GRPCServer() *grpc.Server {
+	server := grpc.NewServer(grpc.MaxRecvMsgSize(maxRequestBytes))
+	pb.RegisterRunServiceServer(server, s.runs)
+	pb.RegisterGradeServiceServer(server, s.grades)
+	pb.RegisterReplayServiceServer(server, s.replays)
+	return server
+}
+
+// Close cancels the running replays, and waits until they have recorded that.
+func (s *Server) Close() { s.replays.close() }
+
+// storeError gives a failure of the store its status code.
+func (l *loader) storeError(err error) error {
+	switch {
+	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
+		return status.FromContextError(err).Err()
+	case errors.Is(err, store.ErrBadPageToken):
+		return status.Error(codes.InvalidArgument, "page_token is not one that this list returned")
+	case errors.Is(err, store.ErrTooLarge):
+		return status.Error(codes.FailedPrecondition, err.Error())
+	case errors.Is(err, store.ErrDamaged):
+		return status.Error(codes.DataLoss, err.Error())
+	}
+	l.Logger.Error("the store failed", "error", err)
+	if errors.Is(err, store.ErrUnavailable) {
+		return status.Error(codes.Unavailable, "ClickHouse is not answering; try again in a moment")
+	}
+	return status.Error(codes.Internal, "ClickHouse refused the query; the server's log has the cause")
+}
+
+func invalid(format string, args ...any) error {
+	return status.Errorf(codes.InvalidArgument, format, args...)
+}
+
+func notFound(format string, args ...any) error {
+	return status.Errorf(codes.NotFound, format, args...)
+}

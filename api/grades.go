@@ -1,0 +1,80 @@
+package api
+
+import (
+	"context"
+	"encoding/json"
+
+	"google.golang.org/protobuf/types/known/structpb"
+
+	"github.com/backstep-dev/backstep/api/internal/wire"
+	"github.com/backstep-dev/backstep/dialect"
+	"github.com/backstep-dev/backstep/grading"
+	pb "github.com/backstep-dev/backstep/proto/backstep/v1"
+)
+
+type gradeService struct {
+	pb.UnimplementedGradeServiceServer
+	*loader
+}
+
+func (s *gradeService) GradeRun(ctx context.Context, request *pb.GradeRunRequest) (*pb.GradeResponse, error) {
+	reference, err := referenceOf(request.GetReference())
+	if err != nil {
+		return nil, err
+	}
+	r, err := s.load(ctx, request.GetProject(), request.GetId())
+	if err != nil {
+		return nil, err
+	}
+	run := r.run
+	if !run.Finished {
+		run = s.Assemble(&r.trace.Trace, true)
+	}
+	return wire.Report(s.Evaluate(run, reference)), nil
+}
+
+func (s *gradeService) GradeTranscript(_ context.Context, request *pb.GradeTranscriptRequest) (*pb.GradeResponse, error) {
+	reference, err := referenceOf(request.GetReference())
+	if err != nil {
+		return nil, err
+	}
+	messages, err := jsonList(request.GetTranscript().GetMessages())
+	if err != nil {
+		return nil, invalid("transcript.messages: %v", err)
+	}
+	tools, err := jsonList(request.GetTranscript().GetTools())
+	if err != nil {
+		return nil, invalid("transcript.tools: %v", err)
+	}
+	run, err := dialect.Transcript(messages, tools)
+	if err != nil {
+		return nil, invalid("%v", err)
+	}
+	return wire.Report(s.Evaluate(run, reference)), nil
+}
+
+func jsonList(objects []*structpb.Struct) (string, error) {
+	list := make([]map[string]any, len(objects))
+	for i, object := range objects {
+		list[i] = object.AsMap()
+	}
+	data, err := json.Marshal(list)
+	return string(data), err
+}
+
+func referenceOf(given *pb.Reference) (*grading.Reference, error) {
+	if given == nil {
+		return nil, nil //nolint:nilnil // A reference is optional.
+	}
+	reference := &grading.Reference{
+		OnlyTools: given.GetOnlyTools(), IgnoreToolCalls: given.GetIgnoreToolCalls(),
+		AllowExtraArguments: given.GetAllowExtraArguments(), Outputs: given.GetOutputs(),
+	}
+	for _, call := range given.GetToolCalls() {
+		reference.ToolCalls = append(reference.ToolCalls, grading.ExpectedCall{Name: call.GetName(), Arguments: call.GetArguments()})
+	}
+	if err := reference.Validate(); err != nil {
+		return nil, invalid("%v", err)
+	}
+	return reference, nil
+}

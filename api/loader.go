@@ -1,0 +1,144 @@
+package api
+
+import (
+	"context"
+	"encoding/hex"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/golang-lru/v2/simplelru"
+	"go.opentelemetry.io/collector/pdata/pcommon"
+
+	"github.com/backstep-dev/backstep/api/internal/wire"
+	"github.com/backstep-dev/backstep/dialect"
+	"github.com/backstep-dev/backstep/internal/text"
+	pb "github.com/backstep-dev/backstep/proto/backstep/v1"
+	"github.com/backstep-dev/backstep/store"
+	"github.com/backstep-dev/backstep/trajectory"
+)
+
+// A page reads one run several times, so finished runs are kept, up to these limits.
+const (
+	cachedRuns  = 64
+	cachedBytes = 256 << 20
+	// bytesPerRecord is about what a span costs in memory beyond its own bytes.
+	bytesPerRecord = 4 << 10
+)
+
+// loader reads and assembles runs.
+type loader struct {
+	Options
+
+	mu    sync.Mutex
+	cache *simplelru.LRU[store.TraceKey, *loaded]
+	bytes int64
+}
+
+// loaded is a run with its trace. All of it is shared between requests, and never changed.
+type loaded struct {
+	project string
+	trace   *store.Trace
+	run     *trajectory.Run
+	graded  func() *pb.Run
+	spans   func() []dialect.TreeSpan
+}
+
+func (r *loaded) size() int64 { return r.trace.Size + int64(r.trace.Records)*bytesPerRecord }
+
+func newLoader(options Options) *loader {
+	l := &loader{Options: options}
+	l.cache, _ = simplelru.NewLRU(cachedRuns, func(_ store.TraceKey, r *loaded) { l.bytes -= r.size() }) // The size is positive.
+	return l
+}
+
+// projects returns where a request looks, in order.
+func (l *loader) projects(requested string) ([]string, error) {
+	switch {
+	case requested != "":
+		if err := store.CheckProject(requested); err != nil {
+			return nil, invalid("%v", err)
+		}
+		return []string{requested}, nil
+	case l.FallbackProject != "":
+		return []string{store.DefaultProject, l.FallbackProject}, nil
+	}
+	return []string{store.DefaultProject}, nil
+}
+
+func parseRunID(id string) (pcommon.TraceID, error) {
+	bytes, err := hex.DecodeString(id)
+	if err != nil || len(bytes) != len(pcommon.TraceID{}) {
+		return pcommon.TraceID{}, invalid("%q is not a run id, which is a trace id of 32 hex digits", text.Line(id, 60))
+	}
+	return pcommon.TraceID(bytes), nil
+}
+
+// load returns a run as it stands, from every span acknowledged so far. Its errors have status codes.
+func (l *loader) load(ctx context.Context, project, runID string) (*loaded, error) {
+	id, err := parseRunID(runID)
+	if err != nil {
+		return nil, err
+	}
+	projects, err := l.projects(project)
+	if err != nil {
+		return nil, err
+	}
+	for _, project := range projects {
+		r, err := l.read(ctx, store.TraceKey{Project: project, ID: id})
+		if errors.Is(err, store.ErrNotFound) {
+			continue
+		}
+		if err != nil {
+			return nil, l.storeError(err)
+		}
+		return r, nil
+	}
+	return nil, notFound("there is no run %s in the project %q", id, projects[0])
+}
+
+func (l *loader) read(ctx context.Context, key store.TraceKey) (*loaded, error) {
+	l.mu.Lock()
+	cached, found := l.cache.Get(key)
+	l.mu.Unlock()
+	if found {
+		records, err := l.Store.Records(ctx, key.Project, key.ID)
+		if err != nil || records == cached.trace.Records {
+			return cached, err
+		}
+	}
+
+	trace, err := l.Store.Trace(ctx, key.Project, key.ID)
+	if err != nil {
+		return nil, err
+	}
+	if len(trace.Spans) == 0 {
+		return nil, store.ErrNotFound
+	}
+	r := &loaded{project: key.Project, trace: trace, run: l.Assemble(&trace.Trace, time.Since(trace.LastReceived) >= l.IdleTimeout)}
+	r.graded = sync.OnceValue(func() *pb.Run { return wire.Run(key.Project, r.run, l.Evaluate(r.run, nil)) })
+	r.spans = sync.OnceValue(func() []dialect.TreeSpan { return dialect.SpanTree(&trace.Trace) })
+	l.keep(key, r)
+	return r, nil
+}
+
+func (l *loader) keep(key store.TraceKey, r *loaded) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.cache.Remove(key)
+	// A running run changes with the clock alone, when it goes idle.
+	if !r.run.Finished || r.size() > cachedBytes {
+		return
+	}
+	l.cache.Add(key, r)
+	for l.bytes += r.size(); l.bytes > cachedBytes; {
+		l.cache.RemoveOldest()
+	}
+}
+
+func (r *loaded) step(id string) (*trajectory.Step, error) {
+	if step := r.run.Step(id); step != nil {
+		return step, nil
+	}
+	return nil, notFound("run %s has no step %q", r.run.ID, text.Line(id, 60))
+}

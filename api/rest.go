@@ -1,0 +1,145 @@
+package api
+
+import (
+	"bytes"
+	"context"
+	_ "embed"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"regexp"
+	"slices"
+
+	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
+
+	gateway "github.com/backstep-dev/backstep/api/internal/gateway"
+	"github.com/backstep-dev/backstep/internal/canon"
+	"github.com/backstep-dev/backstep/internal/text"
+	pb "github.com/backstep-dev/backstep/proto/backstep/v1"
+)
+
+//go:embed openapi.swagger.json
+var openAPI []byte
+
+// Handler serves the services as REST under /api/v1, and their OpenAPI file.
+func (s *Server) Handler(ctx context.Context) (http.Handler, error) {
+	routes := runtime.NewServeMux(runtime.WithMarshalerOption(runtime.MIMEWildcard, &restJSON{runtime.JSONPb{
+		MarshalOptions: protojson.MarshalOptions{UseProtoNames: true, EmitDefaultValues: true},
+	}}))
+	if err := errors.Join(
+		gateway.RegisterRunServiceHandlerServer(ctx, routes, s.runs),
+		gateway.RegisterGradeServiceHandlerServer(ctx, routes, s.grades),
+		gateway.RegisterReplayServiceHandlerServer(ctx, routes, s.replays),
+	); err != nil {
+		return nil, err
+	}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("X-Content-Type-Options", "nosniff")
+		if r.URL.Path == "/api/v1/openapi.json" {
+			w.Header().Set("Content-Type", "application/json")
+			_, _ = w.Write(openAPI)
+			return
+		}
+		if r.ContentLength > maxRequestBytes {
+			_, marshaler := runtime.MarshalerForRequest(routes, r)
+			runtime.HTTPError(r.Context(), routes, marshaler, w, r, &runtime.HTTPStatusError{
+				HTTPStatus: http.StatusRequestEntityTooLarge, Err: status.Error(codes.ResourceExhausted, errBodyTooLarge.Error()),
+			})
+			return
+		}
+		// curl sends JSON as a form unless told otherwise, and the gateway would then read the body as one.
+		r.Header.Del("Content-Type")
+		r.Body = http.MaxBytesReader(w, r.Body, maxRequestBytes)
+		routes.ServeHTTP(w, r)
+	}), nil
+}
+
+var errBodyTooLarge = fmt.Errorf("the body is over the limit of %d MiB", maxRequestBytes>>20)
+
+// restJSON reads requests as people write them, where that differs from the proto's JSON form.
+type restJSON struct{ runtime.JSONPb }
+
+// protoPosition is where protojson found a fault, in text that the user never saw.
+var protoPosition = regexp.MustCompile(`^proto:.(?:syntax error )?\(line \d+:\d+\): `)
+
+func (m *restJSON) NewDecoder(body io.Reader) runtime.Decoder {
+	return runtime.DecoderFunc(func(request any) error {
+		data, err := io.ReadAll(body)
+		if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+			return errBodyTooLarge
+		} else if err != nil {
+			return err
+		}
+		if data = bytes.TrimSpace(bytes.TrimPrefix(data, []byte("\uFEFF"))); len(data) == 0 {
+			return io.EOF
+		}
+		value, err := canon.Parse(string(data))
+		if err != nil {
+			return fmt.Errorf("the body is not JSON: %w", err)
+		}
+		object, isObject := value.(map[string]any)
+		if !isObject {
+			return errors.New("the body must be a JSON object")
+		}
+		adaptReference(object["reference"])
+		adaptTranscript(object["transcript"])
+		if err := m.Unmarshal([]byte(canon.Marshal(object)), request); err != nil {
+			return errors.New(protoPosition.ReplaceAllString(err.Error(), ""))
+		}
+		return nil
+	})
+}
+
+func adaptReference(reference any) {
+	fields := keepKnown(reference, &pb.Reference{})
+	for _, call := range slices.Concat(listOf(fields["tool_calls"]), listOf(fields["toolCalls"])) {
+		asText(objectOf(call), "arguments")
+	}
+}
+
+func adaptTranscript(transcript any) {
+	for _, message := range listOf(keepKnown(transcript, &pb.Transcript{})["messages"]) {
+		for _, call := range listOf(objectOf(message)["tool_calls"]) {
+			asText(objectOf(objectOf(call)["function"]), "arguments")
+		}
+	}
+}
+
+// keepKnown drops the fields that a record has for other programs, such as a chat request's model.
+// A near miss of one of ours stays, to be refused: ignoring a typo would give a wrong grade.
+func keepKnown(value any, like proto.Message) map[string]any {
+	var known []string
+	fields := like.ProtoReflect().Descriptor().Fields()
+	for i := range fields.Len() {
+		known = append(known, string(fields.Get(i).Name()))
+	}
+	object := objectOf(value)
+	for key := range object {
+		if text.Nearest(key, known) == "" {
+			delete(object, key)
+		}
+	}
+	return object
+}
+
+// asText turns a field that holds plain JSON into its text, which no Struct can round.
+func asText(object map[string]any, key string) {
+	if _, isText := object[key].(string); !isText && object[key] != nil {
+		object[key] = canon.Marshal(object[key])
+	}
+}
+
+func objectOf(value any) map[string]any {
+	object, _ := value.(map[string]any)
+	return object
+}
+
+func listOf(value any) []any {
+	list, _ := value.([]any)
+	return list
+}

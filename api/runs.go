@@ -1,0 +1,145 @@
+package api
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strconv"
+
+	"github.com/backstep-dev/backstep/api/internal/wire"
+	"github.com/backstep-dev/backstep/dialect"
+	"github.com/backstep-dev/backstep/internal/text"
+	pb "github.com/backstep-dev/backstep/proto/backstep/v1"
+	"github.com/backstep-dev/backstep/store"
+)
+
+const (
+	defaultSpanPage = 500
+	maxSpanPage     = 10_000
+)
+
+type runService struct {
+	pb.UnimplementedRunServiceServer
+	*loader
+}
+
+func (s *runService) ListRuns(ctx context.Context, request *pb.ListRunsRequest) (*pb.ListRunsResponse, error) {
+	if request.GetPageSize() < 0 {
+		return nil, invalid("page_size is negative")
+	}
+	project, err := s.listedProject(ctx, request.GetProject())
+	if err != nil {
+		return nil, err
+	}
+	query := store.RunQuery{
+		Project: project, Verdict: wire.VerdictOf(request.GetVerdict()), Agent: request.GetAgent(),
+		ConversationID: request.GetConversationId(), IncludeForks: request.GetIncludeForks(),
+		PageSize: int(request.GetPageSize()), PageToken: request.GetPageToken(),
+	}
+	if request.GetRunning() {
+		query.Running = new(true)
+	}
+	if request.GetParentRunId() != "" {
+		parent, err := parseRunID(request.GetParentRunId())
+		if err != nil {
+			return nil, err
+		}
+		query.ParentRunID = parent.String()
+	}
+	page, err := s.Store.Runs(ctx, query)
+	if err != nil {
+		return nil, s.storeError(err)
+	}
+	response := &pb.ListRunsResponse{NextPageToken: page.NextPageToken, TotalSize: wire.Count(page.Total), Project: project}
+	for _, summary := range page.Runs {
+		response.Runs = append(response.Runs, wire.Summary(summary))
+	}
+	return response, nil
+}
+
+// listedProject picks the first of a request's projects that has any run, or else the last.
+func (s *runService) listedProject(ctx context.Context, requested string) (string, error) {
+	projects, err := s.projects(requested)
+	if err != nil {
+		return "", err
+	}
+	for _, project := range projects[:len(projects)-1] {
+		page, err := s.Store.Runs(ctx, store.RunQuery{Project: project, PageSize: 1})
+		if err != nil {
+			return "", s.storeError(err)
+		}
+		if page.Total > 0 {
+			return project, nil
+		}
+	}
+	return projects[len(projects)-1], nil
+}
+
+func (s *runService) GetRun(ctx context.Context, request *pb.GetRunRequest) (*pb.Run, error) {
+	r, err := s.load(ctx, request.GetProject(), request.GetId())
+	if err != nil {
+		return nil, err
+	}
+	return r.graded(), nil
+}
+
+func (s *runService) GetStep(ctx context.Context, request *pb.GetStepRequest) (*pb.Step, error) {
+	r, err := s.load(ctx, request.GetProject(), request.GetRunId())
+	if err != nil {
+		return nil, err
+	}
+	step, err := r.step(request.GetId())
+	if err != nil {
+		return nil, err
+	}
+	return wire.WholeStep(r.run, step), nil
+}
+
+func (s *runService) GetMedia(ctx context.Context, request *pb.GetMediaRequest) (*pb.Media, error) {
+	r, err := s.load(ctx, request.GetProject(), request.GetRunId())
+	if err != nil {
+		return nil, err
+	}
+	if media := wire.Media(r.run, request.GetId()); media != nil {
+		return media, nil
+	}
+	return nil, notFound("run %s holds no readable media %q", r.run.ID, text.Line(request.GetId(), 60))
+}
+
+func (s *runService) ListSpans(ctx context.Context, request *pb.ListSpansRequest) (*pb.ListSpansResponse, error) {
+	first, err := strconv.Atoi(cmp.Or(request.GetPageToken(), "0"))
+	if err != nil || first < 0 {
+		return nil, s.storeError(store.ErrBadPageToken)
+	}
+	if request.GetPageSize() < 0 {
+		return nil, invalid("page_size is negative")
+	}
+	r, err := s.load(ctx, request.GetProject(), request.GetRunId())
+	if err != nil {
+		return nil, err
+	}
+	spans := r.spans()
+	first = min(first, len(spans))
+	end := min(len(spans), first+min(cmp.Or(int(request.GetPageSize()), defaultSpanPage), maxSpanPage))
+	response := &pb.ListSpansResponse{TotalSize: wire.Count(len(spans))}
+	for _, span := range spans[first:end] {
+		response.Spans = append(response.Spans, wire.Span(span))
+	}
+	if end < len(spans) {
+		response.NextPageToken = strconv.Itoa(end)
+	}
+	return response, nil
+}
+
+func (s *runService) GetSpan(ctx context.Context, request *pb.GetSpanRequest) (*pb.Span, error) {
+	r, err := s.load(ctx, request.GetProject(), request.GetRunId())
+	if err != nil {
+		return nil, err
+	}
+	spans := r.spans()
+	i := slices.IndexFunc(spans, func(span dialect.TreeSpan) bool { return span.ID == request.GetId() })
+	if i < 0 {
+		return nil, notFound("run %s has no span %q", r.run.ID, text.Line(request.GetId(), 60))
+	}
+	return wire.WholeSpan(spans[i]), nil
+}
