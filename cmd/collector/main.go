@@ -1,0 +1,8 @@
+// Collector is Backstep's ingest and settling alone, for scaling out on a ClickHouse server.
+package main
+
+import "github.com/backstep-dev/backstep/internal/app"
+
+func main() {
+	app.Main("collector", "Receives OTLP traces, stores them in ClickHouse and grades each run.", &app.Collector{})
+}

@@ -1,0 +1,233 @@
+package app
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync/atomic"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"google.golang.org/grpc/reflection"
+
+	"github.com/backstep-dev/backstep/api"
+	"github.com/backstep-dev/backstep/dialect"
+	"github.com/backstep-dev/backstep/grading"
+	"github.com/backstep-dev/backstep/ingest"
+	"github.com/backstep-dev/backstep/internal/llm"
+	"github.com/backstep-dev/backstep/internal/settle"
+	"github.com/backstep-dev/backstep/replay"
+	"github.com/backstep-dev/backstep/store"
+	"github.com/backstep-dev/backstep/store/embedded"
+	"github.com/backstep-dev/backstep/trajectory"
+	"github.com/backstep-dev/backstep/web"
+)
+
+// roles says what a process does. A nil ingest or dashboard leaves that part out.
+type roles struct {
+	commonFlags
+	// dsn is empty for the embedded engine, which lives in data.
+	dsn, data, engine string
+	httpAddr          string
+	ingest            *ingestFlags
+	dashboard         *dashboardFlags
+	shard             shard
+	demo              bool
+}
+
+// process is a running Backstep.
+type process struct {
+	roles
+	logger    *slog.Logger
+	metrics   *prometheus.Registry
+	listeners listeners
+	store     *store.Store
+	// providers serve users' projects, and demoProvider the demo's alone.
+	providers    []*llm.Provider
+	demoProvider *llm.Provider
+	wakeSettler  func()
+	ready        atomic.Bool
+
+	// stops undo the steps of starting, and run in reverse.
+	stops []func()
+	// fail ends the process with an error.
+	fail context.CancelCauseFunc
+}
+
+func run(ctx context.Context, r roles) error {
+	if r.IdleTimeout <= 0 {
+		return errors.New("--idle-timeout must be positive")
+	}
+	if r.dsn == "" && r.data == "" {
+		return errors.New("--clickhouse is empty")
+	}
+	p := &process{
+		roles: r, metrics: prometheus.NewRegistry(), wakeSettler: func() {},
+		logger: slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: r.LogLevel})),
+	}
+	p.metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	running, fail := context.WithCancelCause(ctx)
+	p.fail = fail
+	defer func() {
+		fail(nil)
+		p.ready.Store(false)
+		for _, stop := range slices.Backward(p.stops) {
+			stop()
+		}
+	}()
+	if err := p.start(running); err != nil {
+		return err
+	}
+	p.ready.Store(true)
+	p.announce(os.Stdout)
+	<-running.Done()
+	if ctx.Err() != nil {
+		return nil
+	}
+	return context.Cause(running)
+}
+
+func (p *process) onStop(stop func()) { p.stops = append(p.stops, stop) }
+
+// start does what can fail quickly first: the config and the ports, and then the store.
+func (p *process) start(ctx context.Context) error {
+	config, err := readConfig(p.Config)
+	if err != nil {
+		return err
+	}
+	if p.dashboard != nil {
+		if p.providers, err = config.providers(); err != nil {
+			return fmt.Errorf("%s: %w", p.Config, err)
+		}
+	}
+	if err := p.listen(ctx); err != nil {
+		return err
+	}
+	if err := p.openStore(ctx); err != nil {
+		return err
+	}
+	routes := p.operationsRoutes()
+	if p.ingest != nil {
+		p.startIngest(ctx)
+	}
+	if p.demo {
+		if err := p.startDemo(ctx); err != nil {
+			return fmt.Errorf("demo: %w", err)
+		}
+	}
+	if p.dashboard != nil {
+		if err := p.startDashboard(ctx, routes); err != nil {
+			return err
+		}
+	}
+	p.serveHTTP(p.listeners.http, routes)
+	return nil
+}
+
+func (p *process) openStore(ctx context.Context) error {
+	options := store.Options{DSN: p.dsn}
+	if p.dsn == "" {
+		engine, err := embedded.Start(ctx, embedded.Options{
+			Dir: filepath.Join(p.data, "clickhouse"), Library: p.engine, Progress: os.Stderr, Logger: p.logger,
+		})
+		if err != nil {
+			return err
+		}
+		p.closeOnStop("the engine", engine.Close)
+		options = store.Options{DSN: engine.DSN(), Guard: engine.Guard}
+	}
+	var err error
+	if p.store, err = store.Open(ctx, options); err != nil {
+		return err
+	}
+	p.closeOnStop("the store", p.store.Close)
+	return p.store.Migrate(ctx)
+}
+
+func (p *process) closeOnStop(what string, closer func() error) {
+	p.onStop(func() {
+		if err := closer(); err != nil {
+			p.logger.Warn("could not close "+what, "error", err)
+		}
+	})
+}
+
+// assemble and evaluate are the one reading of a trace that lists, pages and replays share.
+func (p *process) assemble(t *dialect.Trace, idle bool) *trajectory.Run {
+	return dialect.Assemble(t, dialect.Options{Idle: idle})
+}
+
+func (p *process) evaluate(run *trajectory.Run, reference *grading.Reference) grading.Report {
+	return grading.Evaluate(run, grading.Options{Reference: reference})
+}
+
+func (p *process) startIngest(ctx context.Context) {
+	settler := settle.New(p.store, settle.Options{
+		IdleTimeout: p.IdleTimeout, Shard: p.shard.index, Shards: p.shard.count, Logger: p.logger, Registerer: p.metrics,
+		Judge: func(t *dialect.Trace, idle bool) (*trajectory.Run, grading.Report) {
+			run := p.assemble(t, idle)
+			return run, p.evaluate(run, nil)
+		},
+	})
+	p.wakeSettler = settler.Wake
+	settled := make(chan struct{})
+	go func() {
+		defer close(settled)
+		if err := settler.Run(ctx); err != nil {
+			p.fail(err)
+		}
+	}()
+	p.onStop(func() { <-settled })
+
+	receiver := ingest.New(p.store, ingest.Options{Logger: p.logger, Registerer: p.metrics, OnCommit: settler.Wake})
+	p.onStop(receiver.Close)
+	p.serveHTTP(p.listeners.otlpHTTP, receiver)
+	p.serveGRPC(p.listeners.otlpGRPC, receiver.GRPCServer())
+}
+
+func (p *process) startDashboard(ctx context.Context, routes *http.ServeMux) error {
+	options := api.Options{
+		Store: p.store, Assemble: p.assemble, Evaluate: p.evaluate, IdleTimeout: p.IdleTimeout,
+		Provider: p.provider, OnCommit: p.wakeSettler, Logger: p.logger,
+	}
+	if p.demo {
+		options.FallbackProject = demoProject
+	}
+	services, err := api.New(ctx, options)
+	if err != nil {
+		return err
+	}
+	p.onStop(services.Close)
+	rest, err := services.Handler(ctx)
+	if err != nil {
+		return err
+	}
+	pages := web.New(web.Options{
+		Runs: services.Runs(), Replays: services.Replays(), OTLPEndpoint: urlOf(p.listeners.otlpHTTP), Demo: p.demo, Logger: p.logger,
+	})
+	routes.Handle("/api/", sameSiteOnly(p.listeners.http, rest))
+	routes.Handle("/", sameSiteOnly(p.listeners.http, pages))
+	server := services.GRPCServer()
+	reflection.Register(server)
+	p.serveGRPC(p.listeners.grpc, server)
+	return nil
+}
+
+// provider picks the first that serves the model. Demo runs never spend a user's money, and users'
+// runs never get scripted answers.
+func (p *process) provider(project, model string) (string, replay.Model) {
+	if project == demoProject && p.demoProvider != nil {
+		return p.demoProvider.Name, p.demoProvider
+	}
+	for _, provider := range p.providers {
+		if provider.Serves(model) && project != demoProject {
+			return provider.Name, provider
+		}
+	}
+	return "", nil
+}

@@ -1,0 +1,137 @@
+// Package corpus loads the recorded exports in testdata/corpus for tests, and says whether a run
+// matches what really happened in one.
+package corpus
+
+import (
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"testing"
+
+	"github.com/backstep-dev/backstep/internal/canon"
+)
+
+// Recording is one scenario, played by one stack.
+type Recording struct {
+	// Name is "stack/scenario".
+	Name    string
+	Exports []Export `json:"exports"`
+
+	TraceIDs     []string `json:"trace_ids"`
+	ModelCalls   int      `json:"model_calls"`
+	InputTokens  int64    `json:"input_tokens"`
+	OutputTokens int64    `json:"output_tokens"`
+	ToolCalls    []struct {
+		Name      string          `json:"name"`
+		Arguments json.RawMessage `json:"arguments"`
+		Outcome   string          `json:"outcome"`
+	} `json:"tool_calls"`
+	FinalAnswer string   `json:"final_answer"`
+	Faults      []string `json:"faults"`
+	// NotInSpans names the facts of which the exports lack at least one instance.
+	NotInSpans []string `json:"not_in_spans"`
+}
+
+// Export is one OTLP/HTTP request.
+type Export struct {
+	File        string `json:"file"`
+	Path        string `json:"path"`
+	ContentType string `json:"content_type"`
+	Body        []byte `json:"-"`
+}
+
+// Dir returns the folder of the recordings.
+func Dir() string {
+	_, file, _, _ := runtime.Caller(0)
+	return filepath.Join(filepath.Dir(file), "..", "..", "testdata", "corpus")
+}
+
+// Load returns the recordings whose "stack/scenario" matches a pattern, and fails if there is none.
+func Load(t testing.TB, pattern string) []Recording {
+	t.Helper()
+	files, _ := filepath.Glob(filepath.Join(Dir(), pattern, "expected.json"))
+	if len(files) == 0 {
+		t.Fatalf("no recording matches %s", pattern)
+	}
+	read := func(path ...string) []byte {
+		data, err := os.ReadFile(filepath.Join(path...))
+		if err != nil {
+			t.Fatal(err)
+		}
+		return data
+	}
+	var recordings []Recording
+	for _, file := range files {
+		dir := filepath.Dir(file)
+		r := Recording{Name: filepath.Base(filepath.Dir(dir)) + "/" + filepath.Base(dir)}
+		var ledger struct{ Exports []Export }
+		if json.Unmarshal(read(file), &r) != nil || json.Unmarshal(read(dir, "run.json"), &ledger) != nil {
+			t.Fatalf("%s is not as described", r.Name)
+		}
+		for _, export := range ledger.Exports {
+			export.Body = read(dir, export.File)
+			r.Exports = append(r.Exports, export)
+		}
+		recordings = append(recordings, r)
+	}
+	return recordings
+}
+
+// Seen is what Backstep made of a recording, summed over its traces in order.
+type Seen struct {
+	ModelCalls                int
+	InputTokens, OutputTokens int64
+	ToolCalls                 []Call
+	FinalAnswer               string
+	Codes                     []string
+	Failed                    bool
+}
+
+// Call is a tool call as Backstep read it.
+type Call struct {
+	Name, Arguments string
+	// Outcome is ok, error, not_executed or unknown.
+	Outcome string
+}
+
+// Check fails the test unless what was seen matches the recording, apart from what its spans lack.
+func (r Recording) Check(t testing.TB, seen Seen) {
+	t.Helper()
+	lacks := func(facts ...string) bool {
+		return slices.ContainsFunc(facts, func(fact string) bool { return slices.Contains(r.NotInSpans, fact) })
+	}
+	equal := func(fact string, got, want any) {
+		t.Helper()
+		if got != want && !lacks(fact) {
+			t.Errorf("%s: %s is %#v, want %#v", r.Name, fact, got, want)
+		}
+	}
+	equal("model_calls", seen.ModelCalls, r.ModelCalls)
+	equal("input_tokens", seen.InputTokens, r.InputTokens)
+	equal("output_tokens", seen.OutputTokens, r.OutputTokens)
+	equal("final_answer", seen.FinalAnswer, r.FinalAnswer)
+	equal("tool_calls", len(seen.ToolCalls), len(r.ToolCalls))
+	severalTraces := len(r.TraceIDs) > 1
+	for i, want := range r.ToolCalls {
+		if len(seen.ToolCalls) != len(r.ToolCalls) {
+			break
+		}
+		got := seen.ToolCalls[i]
+		equal("tool name", got.Name, want.Name)
+		equal("arguments", canon.Text(got.Arguments), canon.Text(string(want.Arguments)))
+		if got.Outcome != "unknown" || !severalTraces && !lacks("tool_results", "tool_errors") {
+			equal("outcome "+got.Outcome, got.Outcome == "ok", want.Outcome == "ok")
+			equal("outcome unknown", got.Outcome == "unknown", false)
+		}
+	}
+	for _, fault := range r.Faults {
+		if !slices.Contains(seen.Codes, fault) && (!severalTraces || fault != "loop" && fault != "stopped_on_error") {
+			t.Errorf("%s: the findings %v lack %s", r.Name, seen.Codes, fault)
+		}
+	}
+	if len(r.Faults) == 0 && seen.Failed {
+		t.Errorf("%s: a run without faults failed, with %v", r.Name, seen.Codes)
+	}
+}
