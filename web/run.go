@@ -1,0 +1,209 @@
+package web
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+
+	"github.com/labstack/echo/v4"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	pb "github.com/backstep-dev/backstep/proto/backstep/v1"
+)
+
+const (
+	// maxHeaderValue is the most that a header shows of a request or an answer.
+	maxHeaderValue = 4 << 10
+	maxListedForks = 20
+)
+
+var headlineGraders = []string{"tool_choice", "argument_validity", "stop_correctness"}
+
+// runView is a run with what its pages look up in it.
+type runView struct {
+	site
+	run *pb.Run
+	// findings holds each step's findings, the most severe first. Those that are on no step are under "".
+	findings map[string][]*pb.Finding
+	// selected is the index of the step in the detail pane, or -1.
+	selected int
+}
+
+func (s *server) loadRun(ctx context.Context, project, id string) (*runView, error) {
+	run, err := s.Runs.GetRun(ctx, &pb.GetRunRequest{Id: id, Project: project})
+	if err != nil {
+		return nil, err
+	}
+	v := &runView{site: s.site(run.GetProject()), run: run, findings: map[string][]*pb.Finding{}, selected: -1}
+	for _, grade := range run.GetGrades() {
+		for _, f := range grade.GetFindings() {
+			v.findings[f.GetStepId()] = append(v.findings[f.GetStepId()], f)
+		}
+	}
+	for _, findings := range v.findings {
+		slices.SortStableFunc(findings, func(a, b *pb.Finding) int { return int(a.GetSeverity() - b.GetSeverity()) })
+	}
+	return v, nil
+}
+
+// loadSelection loads the request's run and selects the step that the address names.
+func (s *server) loadSelection(c echo.Context) (*runView, error) {
+	v, err := s.loadRun(c.Request().Context(), c.QueryParam("project"), c.Param("id"))
+	if err != nil {
+		return nil, err
+	}
+	switch id := c.QueryParam("step"); {
+	case id != "":
+		if v.selected = v.indexOf(id); v.selected < 0 {
+			return nil, status.Errorf(codes.NotFound, "this run has no step %q", label(id))
+		}
+	case c.QueryParam("n") != "":
+		n, err := numberParam(c, "n", 1, len(v.run.GetSteps()))
+		if err != nil {
+			return nil, err
+		}
+		v.selected = n - 1
+	default:
+		v.selected = v.openingStep()
+	}
+	return v, nil
+}
+
+func (v *runView) indexOf(stepID string) int {
+	return slices.IndexFunc(v.run.GetSteps(), func(s *pb.Step) bool { return s.GetId() == stepID })
+}
+
+// openingStep is the first fault, or the newest step of a running run, or else the first thing that the agent did.
+func (v *runView) openingStep() int {
+	steps := v.run.GetSteps()
+	if i := v.indexOf(v.run.GetFirstFault().GetStepId()); i >= 0 {
+		return i
+	}
+	if len(steps) > 1 && !v.run.GetRunning() {
+		return max(slices.IndexFunc(steps, func(s *pb.Step) bool { return s.GetKind() != pb.StepKind_STEP_KIND_INPUT }), 0)
+	}
+	return len(steps) - 1
+}
+
+func (v *runView) step() *pb.Step { return v.run.GetSteps()[v.selected] }
+
+// version changes whenever a running run has something new to show.
+func (v *runView) version() string {
+	return fmt.Sprintf("%d-%d-%t", v.run.GetSpanCount(), len(v.run.GetSteps()), v.run.GetRunning())
+}
+
+// stopIndex finds the step that ended the run, or gives -1.
+func (v *runView) stopIndex() int {
+	for i, step := range slices.Backward(v.run.GetSteps()) {
+		if step.GetStop() != nil {
+			return i
+		}
+	}
+	return -1
+}
+
+// stopSource says who vouches for the run's stop reason.
+func (v *runView) stopSource() string {
+	if i := v.stopIndex(); i >= 0 && !v.run.GetSteps()[i].GetStop().GetInferred() {
+		return "self-reported"
+	}
+	return "inferred"
+}
+
+// grades puts the headline graders first.
+func (v *runView) grades() []*pb.Grade {
+	rank := func(g *pb.Grade) int {
+		if i := slices.Index(headlineGraders, g.GetGrader()); i >= 0 {
+			return i
+		}
+		return len(headlineGraders)
+	}
+	return slices.SortedStableFunc(slices.Values(v.run.GetGrades()), func(a, b *pb.Grade) int { return rank(a) - rank(b) })
+}
+
+// worstFinding is the earliest of a grade's most severe findings, or nil.
+func worstFinding(grade *pb.Grade) *pb.Finding {
+	if len(grade.GetFindings()) == 0 {
+		return nil
+	}
+	return slices.MinFunc(grade.GetFindings(), func(a, b *pb.Finding) int { return int(a.GetSeverity() - b.GetSeverity()) })
+}
+
+// headerSource is the source of the run's own values, such as its answer.
+func (v *runView) headerSource() *source {
+	src := v.source(v.run.GetId(), "", "")
+	src.limit = maxHeaderValue
+	return src
+}
+
+func (v *runView) totals() []fact {
+	r := v.run
+	return []fact{
+		{"Duration", elapsed(r)},
+		{"Model calls", number(r.GetModelCalls())},
+		{"Tool calls", number(r.GetToolCalls())},
+		{"Tokens in", optional(r.InputTokens, number)},
+		{"Cached", optional(r.CacheReadTokens, number)},
+		{"Tokens out", optional(r.OutputTokens, number)},
+		{"Cost", dollars(r.CostUsd)},
+		{"Conversation", r.GetConversationId()},
+		{"User", r.GetUserId()},
+		{"Release", r.GetRelease()},
+		{"Environment", r.GetEnvironment()},
+		{"Experiment", r.GetExperiment()},
+		{"Task", r.GetTaskId()},
+		{"Trial", r.GetTrial()},
+	}
+}
+
+// forkList is a run's replays with the summaries of their forks.
+type forkList struct {
+	replays []*pb.Replay
+	runs    map[string]*pb.Run
+	// problem says why the list could not be read. The run is worth showing without it.
+	problem string
+}
+
+func (s *server) loadForks(c echo.Context, v *runView) forkList {
+	ctx := c.Request().Context()
+	replays, err := s.Replays.ListReplays(ctx, &pb.ListReplaysRequest{RunId: v.run.GetId(), Project: v.project})
+	if err != nil {
+		return forkList{problem: s.explain(c, err).message}
+	}
+	list := forkList{replays: replays.GetReplays(), runs: map[string]*pb.Run{}}
+	if len(list.replays) == 0 {
+		return list
+	}
+	forks, err := s.Runs.ListRuns(ctx, &pb.ListRunsRequest{ParentRunId: v.run.GetId(), Project: v.project, PageSize: maxListedForks * maxSamples})
+	if err != nil {
+		list.problem = s.explain(c, err).message
+	}
+	for _, fork := range forks.GetRuns() {
+		list.runs[fork.GetId()] = fork
+	}
+	return list
+}
+
+func (s *server) showRun(c echo.Context) error {
+	v, err := s.loadSelection(c)
+	if err != nil {
+		return err
+	}
+	if alreadySeen(c, v.version()) {
+		return c.NoContent(http.StatusNoContent)
+	}
+	if v.selected < 0 {
+		return s.renderSpans(c, v)
+	}
+	step, err := s.Runs.GetStep(c.Request().Context(), &pb.GetStepRequest{RunId: v.run.GetId(), Id: v.step().GetId(), Project: v.project})
+	if err != nil {
+		return err
+	}
+	pane := stepPane(v, step, v.source(v.run.GetId(), "step", step.GetId()))
+	if wantsPane(c) {
+		return render(c, http.StatusOK, pane)
+	}
+	return render(c, http.StatusOK, runPage(v, s.loadForks(c, v), pane, v.run.GetRunning()))
+}

@@ -1,0 +1,105 @@
+package web
+
+import (
+	"net/http"
+	"strings"
+
+	"github.com/labstack/echo/v4"
+
+	pb "github.com/backstep-dev/backstep/proto/backstep/v1"
+)
+
+// messagesAtOnce is how many messages of a prompt are shown, or unfolded, at a time.
+const messagesAtOnce = 20
+
+// foldedMessages is the number of leading messages that a model call's pane folds away.
+func foldedMessages(call *pb.ModelCall) int {
+	n := len(call.GetInput())
+	return min(max(int(call.GetRepeatedMessages()), n-messagesAtOnce, 0), n)
+}
+
+// earlierMessages opens the fold in a prompt.
+func (s *server) earlierMessages(c echo.Context) error {
+	req := &pb.GetStepRequest{RunId: c.Param("id"), Id: c.QueryParam("step"), Project: c.QueryParam("project")}
+	step, err := s.Runs.GetStep(c.Request().Context(), req)
+	if err != nil {
+		return err
+	}
+	call := step.GetModelCall()
+	to, err := numberParam(c, "before", 0, len(call.GetInput()))
+	if err != nil {
+		return err
+	}
+	src := s.site(req.GetProject()).source(req.GetRunId(), "step", req.GetId())
+	return render(c, http.StatusOK, promptMessages(src, call, max(to-messagesAtOnce, 0), to))
+}
+
+func stepFacts(step *pb.Step) []fact {
+	facts := []fact{{"Duration", elapsed(step)}}
+	if path := step.GetAgentPath(); len(path) > 1 {
+		facts = append(facts, fact{"Agent", strings.Join(path, " › ")})
+	}
+	if call := step.GetToolCall(); call != nil {
+		facts = append(facts, fact{"Outcome", outcomeWords(call.GetOutcome())}, fact{"Call id", call.GetCallId()})
+	}
+	if call := step.GetModelCall(); call != nil {
+		facts = append(facts, modelFacts(call)...)
+	}
+	return append(facts, fact{"Error class", words(step.GetErrorClass())}, fact{"Retries", unlessZero(step.GetRetryCount())})
+}
+
+func modelFacts(call *pb.ModelCall) []fact {
+	facts := []fact{
+		{"Provider", call.GetProvider()},
+		{"Finish", call.GetFinishReason()},
+		{"Tokens in", optional(call.InputTokens, number)},
+		{"Cached", optional(call.CacheReadTokens, number)},
+		{"Cache write", optional(call.CacheWriteTokens, number)},
+		{"Tokens out", optional(call.OutputTokens, number)},
+		{"Reasoning", optional(call.ReasoningTokens, number)},
+		{"Cost", dollars(call.CostUsd)},
+		{"Temperature", optional(call.Temperature, decimal)},
+		{"Top p", optional(call.TopP, decimal)},
+		{"Max tokens", optional(call.MaxTokens, number)},
+		{"Prompt", strings.TrimSpace(call.GetPromptName() + " " + call.GetPromptVersion())},
+	}
+	if call.GetResponseModel() != call.GetModel() {
+		facts = append(facts, fact{"Answered by", call.GetResponseModel()})
+	}
+	if wait := call.GetTimeToFirstToken(); wait != nil {
+		facts = append(facts, fact{"First token", duration(wait.AsDuration())})
+	}
+	return facts
+}
+
+func outcomeWords(outcome pb.Outcome) string {
+	switch outcome {
+	case pb.Outcome_OUTCOME_UNSPECIFIED:
+		return ""
+	case pb.Outcome_OUTCOME_OK:
+		return "OK"
+	default:
+		return words(slug(outcome, "OUTCOME_"))
+	}
+}
+
+// decision words a yes or a no that the trace may not hold.
+func decision(value *bool, yes, no string) string {
+	switch {
+	case value == nil:
+		return "Not recorded"
+	case *value:
+		return yes
+	default:
+		return no
+	}
+}
+
+func roleClass(role string) string {
+	switch role {
+	case "system", "user", "assistant", "tool":
+		return "role-" + role
+	default:
+		return "role-other"
+	}
+}

@@ -1,0 +1,153 @@
+package web
+
+import (
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/labstack/echo/v4"
+
+	pb "github.com/backstep-dev/backstep/proto/backstep/v1"
+)
+
+const (
+	// A run of up to wholeTimeline steps is shown whole. Of a longer one, the page shows timelineEnds
+	// steps at each end, timelineWindow on each side of the selection, and maxFlaggedSteps with findings.
+	wholeTimeline   = 200
+	timelineEnds    = 15
+	timelineWindow  = 30
+	maxFlaggedSteps = 40
+	// unfoldedSteps is how many steps appear at each end of a fold when it is opened.
+	unfoldedSteps = 100
+
+	maxRowFindings = 3
+	maxIndent      = 5
+)
+
+// row is a line of the timeline: one step, or a fold that stands for several.
+type row struct {
+	index int
+	// folded is the number of steps hidden from index on, and zero for a step's own row.
+	folded int
+	indent int
+	// agent is set where a sub-agent takes over.
+	agent string
+	// parallel is the number of calls that the model asked for together with this one, itself included.
+	parallel    int
+	startsGroup bool
+}
+
+func (v *runView) timeline() []row {
+	steps := v.run.GetSteps()
+	if len(steps) <= wholeTimeline {
+		return v.rows(0, len(steps), func(int) bool { return true })
+	}
+	pinned := map[int]bool{v.stopIndex(): true}
+	var flagged []int
+	for i, step := range steps {
+		if len(v.findings[step.GetId()]) > 0 {
+			flagged = append(flagged, i)
+		}
+	}
+	severity := func(i int) int { return int(v.findings[steps[i].GetId()][0].GetSeverity()) }
+	slices.SortStableFunc(flagged, func(a, b int) int { return severity(a) - severity(b) })
+	for _, i := range first(flagged, maxFlaggedSteps) {
+		pinned[i] = true
+	}
+	return v.rows(0, len(steps), func(i int) bool {
+		return i < timelineEnds || i >= len(steps)-timelineEnds ||
+			(i >= v.selected-timelineWindow && i <= v.selected+timelineWindow) || pinned[i]
+	})
+}
+
+// rows lays out the steps from one index up to another, folding those that are not shown.
+func (v *runView) rows(from, to int, shown func(int) bool) []row {
+	steps := v.run.GetSteps()
+	var rows []row
+	for i := from; i < to; i++ {
+		switch last := len(rows) - 1; {
+		case shown(i):
+			rows = append(rows, row{index: i})
+		case last >= 0 && rows[last].folded > 0:
+			rows[last].folded++
+		default:
+			rows = append(rows, row{index: i, folded: 1})
+		}
+	}
+
+	type group struct{ start, size int }
+	groups := map[string]*group{}
+	for _, r := range rows {
+		if id := steps[r.index].GetToolCall().GetRequestedBy(); id != "" {
+			groups[id] = &group{}
+		}
+	}
+	for i, step := range steps {
+		if g := groups[step.GetToolCall().GetRequestedBy()]; g != nil {
+			if g.size++; g.size == 1 {
+				g.start = i
+			}
+		}
+	}
+
+	for i := range rows {
+		r := &rows[i]
+		path := steps[r.index].GetAgentPath()
+		r.indent = min(max(len(path)-1, 0), maxIndent)
+		if r.indent > 0 && (r.index == 0 || !slices.Equal(path, steps[r.index-1].GetAgentPath())) {
+			r.agent = label(strings.Join(path[1:], " › "))
+		}
+		if g := groups[steps[r.index].GetToolCall().GetRequestedBy()]; g != nil && g.size > 1 {
+			r.parallel, r.startsGroup = g.size, g.start == r.index
+		}
+	}
+	return rows
+}
+
+// moreSteps opens a fold.
+func (s *server) moreSteps(c echo.Context) error {
+	v, err := s.loadRun(c.Request().Context(), c.QueryParam("project"), c.Param("id"))
+	if err != nil {
+		return err
+	}
+	to, err := numberParam(c, "to", 0, len(v.run.GetSteps()))
+	if err != nil {
+		return err
+	}
+	from, err := numberParam(c, "from", 0, to)
+	if err != nil {
+		return err
+	}
+	rows := v.rows(from, to, func(i int) bool { return i < from+unfoldedSteps || i >= to-unfoldedSteps })
+	return render(c, http.StatusOK, timelineRows(v, rows))
+}
+
+func (v *runView) linkTo(index int) string {
+	return v.stepLink(v.run.GetId(), v.run.GetSteps()[index].GetId())
+}
+
+// flaggedIn counts the steps of a fold that have findings.
+func (v *runView) flaggedIn(r row) int {
+	n := 0
+	for _, step := range v.run.GetSteps()[r.index : r.index+r.folded] {
+		if len(v.findings[step.GetId()]) > 0 {
+			n++
+		}
+	}
+	return n
+}
+
+func failed(step *pb.Step) bool {
+	return step.GetError() != "" || step.GetToolCall().GetOutcome() == pb.Outcome_OUTCOME_ERROR
+}
+
+// barExtent places part within whole, as the x and the width of a rectangle in percent.
+func barExtent(whole, part timed) (x, width string) {
+	const minWidth = 2.5
+	total := float64(max(length(whole), 1))
+	w := min(max(100*float64(length(part))/total, minWidth), 100)
+	offset := 100 * float64(part.GetStartTime().AsTime().Sub(whole.GetStartTime().AsTime())) / total
+	percent := func(f float64) string { return strconv.FormatFloat(f, 'f', 1, 64) + "%" }
+	return percent(min(max(offset, 0), 100-w)), percent(w)
+}

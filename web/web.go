@@ -1,0 +1,145 @@
+// Package web serves Backstep's dashboard. Its pages call the API's services in process, and nothing else.
+package web
+
+//go:generate go tool -modfile=../tools/gen/go.mod templ generate
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+
+	"github.com/a-h/templ"
+	"github.com/labstack/echo/v4"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	pb "github.com/backstep-dev/backstep/proto/backstep/v1"
+)
+
+// Options says what the dashboard reads and how it introduces itself.
+type Options struct {
+	// Runs and Replays are required. The dashboard never modifies a message that they return.
+	Runs    pb.RunServiceServer
+	Replays pb.ReplayServiceServer
+	// OTLPEndpoint is the OTLP/HTTP address shown while there are no runs, such as
+	// http://127.0.0.1:4318. It is empty in a process that has no receiver.
+	OTLPEndpoint string
+	// Demo says that the project "demo" holds runs of the example agents on a scripted model.
+	Demo bool
+	// Logger receives unexpected errors. Nil means slog.Default.
+	Logger *slog.Logger
+}
+
+const (
+	demoProject    = "demo"
+	defaultProject = "default"
+
+	contentSecurityPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; " +
+		"connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+)
+
+type server struct{ Options }
+
+// New returns the dashboard, to be mounted at "/". The caller checks the Host header and refuses
+// cross-origin posts.
+func New(opts Options) http.Handler {
+	if opts.Logger == nil {
+		opts.Logger = slog.Default()
+	}
+	s := &server{opts}
+
+	e := echo.New()
+	e.HTTPErrorHandler = s.showError
+	e.Use(protect)
+	for path, handler := range map[string]echo.HandlerFunc{
+		"/":                  s.listRuns,
+		"/runs":              s.listRuns,
+		"/runs/:id":          s.showRun,
+		"/runs/:id/steps":    s.moreSteps,
+		"/runs/:id/messages": s.earlierMessages,
+		"/runs/:id/spans":    s.showSpans,
+		"/runs/:id/text":     s.wholeText,
+		"/runs/:id/media":    s.media,
+		"/runs/:id/replay":   s.showReplayForm,
+		"/replays/:id":       s.showReplay,
+		"/static/:name":      serveAsset,
+	} {
+		e.Match([]string{http.MethodGet, http.MethodHead}, path, handler)
+	}
+	e.POST("/runs/:id/replay", s.startReplay)
+	return e
+}
+
+func protect(next echo.HandlerFunc) echo.HandlerFunc {
+	return func(c echo.Context) error {
+		h := c.Response().Header()
+		h.Set("Content-Security-Policy", contentSecurityPolicy)
+		h.Set("X-Content-Type-Options", "nosniff")
+		h.Set("Referrer-Policy", "same-origin")
+		// One address gives a page or a fragment of it, and either may be out of date a moment later.
+		h.Set("Cache-Control", "no-store")
+		return next(c)
+	}
+}
+
+func render(c echo.Context, code int, component templ.Component) error {
+	c.Response().Header().Set(echo.HeaderContentType, echo.MIMETextHTMLCharsetUTF8)
+	c.Response().WriteHeader(code)
+	return component.Render(c.Request().Context(), c.Response())
+}
+
+// wantsPane reports whether htmx asks for the detail pane alone.
+func wantsPane(c echo.Context) bool { return c.Request().Header.Get("HX-Target") == "section#detail" }
+
+// alreadySeen reports whether a polling page shows this version already.
+func alreadySeen(c echo.Context, version string) bool { return c.QueryParam("seen") == version }
+
+// failure is an error as a reader is told of it.
+type failure struct {
+	status         int
+	title, message string
+}
+
+func (s *server) explain(c echo.Context, err error) failure {
+	if httpErr, ok := errors.AsType[*echo.HTTPError](err); ok {
+		if errors.Is(err, echo.ErrNotFound) {
+			return failure{httpErr.Code, "Not found", "There is no page at this address."}
+		}
+		return failure{httpErr.Code, http.StatusText(httpErr.Code), fmt.Sprint(httpErr.Message)}
+	}
+	st := status.Convert(err)
+	switch st.Code() {
+	case codes.NotFound:
+		return failure{http.StatusNotFound, "Not found", st.Message()}
+	case codes.InvalidArgument:
+		return failure{http.StatusBadRequest, "That request is not valid", st.Message()}
+	case codes.FailedPrecondition:
+		return failure{http.StatusConflict, "That cannot be done yet", st.Message()}
+	case codes.ResourceExhausted:
+		return failure{http.StatusTooManyRequests, "A limit was reached", st.Message()}
+	case codes.Unavailable, codes.DeadlineExceeded:
+		return failure{http.StatusServiceUnavailable, "Backstep is unavailable for now", st.Message()}
+	default:
+		if c.Request().Context().Err() == nil {
+			s.Logger.Error("page failed", "path", c.Request().URL.Path, "error", err)
+		}
+		return failure{http.StatusInternalServerError, "Something went wrong", "The server's log has the cause."}
+	}
+}
+
+func (s *server) showError(err error, c echo.Context) {
+	f := s.explain(c, err)
+	switch {
+	case c.Response().Committed:
+		return
+	case c.Request().Header.Get("HX-Request") != "":
+		// The page keeps what it shows, and puts this text in a notice.
+		err = c.String(f.status, f.title+": "+f.message)
+	default:
+		err = render(c, f.status, errorPage(s.site(c.QueryParam("project")), f))
+	}
+	if err != nil {
+		s.Logger.Debug("error page not delivered", "error", err)
+	}
+}
