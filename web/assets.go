@@ -10,7 +10,7 @@ import (
 	"github.com/zeebo/xxh3"
 )
 
-// htmx.min.js is htmx 4.0.1, unchanged, under the licence beside it.
+// htmx.min.js is htmx 4.0.1 and inter.woff2 the Latin letters of Inter, each unchanged and under the licence beside it.
 //
 //go:embed static
 var assets embed.FS
@@ -26,10 +26,11 @@ var assetVersion = sync.OnceValue(func() string {
 	return strconv.FormatUint(hash.Sum64(), 36)
 })
 
-func assetURL(name string) string { return "/static/" + name + "?v=" + assetVersion() }
+// assetURL puts the version in the path, where the relative addresses in a style sheet inherit it.
+func assetURL(name string) string { return "/static/" + assetVersion() + "/" + name }
 
 func serveAsset(c echo.Context) error {
-	if c.QueryParam("v") == assetVersion() {
+	if c.Param("version") == assetVersion() {
 		c.Response().Header().Set("Cache-Control", "public, max-age=31536000, immutable")
 	}
 	return echo.StaticFileHandler("static/"+c.Param("name"), assets)(c)

@@ -187,13 +187,9 @@ func editSummary(edit *pb.Edit) string {
 }
 
 func replayFacts(replay *pb.Replay) []fact {
-	mode := replay.GetMode()
-	if mode == pb.ReplayMode_REPLAY_MODE_UNSPECIFIED {
-		mode = pb.ReplayMode_REPLAY_MODE_LOOP
-	}
 	return []fact{
 		{"Status", replayStatusWords(replay)},
-		{"Mode", words(slug(mode, "REPLAY_MODE_"))},
+		{"Mode", words(modeSlug(replay.GetMode()))},
 		{"Provider", replay.GetProvider()},
 		{"Model", replay.GetModel()},
 	}

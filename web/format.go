@@ -1,6 +1,7 @@
 package web
 
 import (
+	"cmp"
 	"fmt"
 	"strconv"
 	"strings"
@@ -135,6 +136,10 @@ func verdictSlug(v pb.Verdict) string   { return slug(v, "VERDICT_") }
 func severitySlug(s pb.Severity) string { return slug(s, "SEVERITY_") }
 func originSlug(o pb.Origin) string     { return slug(o, "ORIGIN_") }
 
+func modeSlug(m pb.ReplayMode) string {
+	return slug(cmp.Or(m, pb.ReplayMode_REPLAY_MODE_LOOP), "REPLAY_MODE_")
+}
+
 func verdictWords(v pb.Verdict) string {
 	switch v {
 	case pb.Verdict_VERDICT_UNSPECIFIED:
@@ -169,6 +174,34 @@ func totalTokens(run *pb.Run) string {
 
 // fact is a named figure or setting. One with no value is not shown.
 type fact struct{ name, value string }
+
+const (
+	maxFact = 400
+	// unknown is the value of a figure whose absence could be taken for zero.
+	unknown = "unknown"
+)
+
+func orUnknown(value string) string { return cmp.Or(value, unknown) }
+
+// usageFacts lists the usage of a run or of a model call.
+func usageFacts(input, cacheRead, cacheWrite, output, reasoning *int64, usd *float64) []fact {
+	return []fact{
+		{"Tokens in", orUnknown(optional(input, number))},
+		{"Cache read", optional(cacheRead, number)},
+		{"Cache write", optional(cacheWrite, number)},
+		{"Tokens out", orUnknown(optional(output, number))},
+		{"Reasoning", optional(reasoning, number)},
+		{"Cost", orUnknown(dollars(usd))},
+	}
+}
+
+// clock gives the time of day, or "" when it is unknown.
+func clock(t *timestamppb.Timestamp) string {
+	if t == nil {
+		return ""
+	}
+	return t.AsTime().Format("15:04:05.000 UTC")
+}
 
 func optional[T any](value *T, format func(T) string) string {
 	if value == nil {

@@ -140,14 +140,16 @@ func (v *runView) headerSource() *source {
 
 func (v *runView) totals() []fact {
 	r := v.run
+	return append(
+		[]fact{{"Duration", elapsed(r)}, {"Model calls", number(r.GetModelCalls())}, {"Tool calls", number(r.GetToolCalls())}},
+		usageFacts(r.InputTokens, r.CacheReadTokens, r.CacheWriteTokens, r.OutputTokens, r.ReasoningTokens, r.CostUsd)...)
+}
+
+// labels says who and what the run was for.
+func (v *runView) labels() []fact {
+	r := v.run
 	return []fact{
-		{"Duration", elapsed(r)},
-		{"Model calls", number(r.GetModelCalls())},
-		{"Tool calls", number(r.GetToolCalls())},
-		{"Tokens in", optional(r.InputTokens, number)},
-		{"Cached", optional(r.CacheReadTokens, number)},
-		{"Tokens out", optional(r.OutputTokens, number)},
-		{"Cost", dollars(r.CostUsd)},
+		{"Service", r.GetService()},
 		{"Conversation", r.GetConversationId()},
 		{"User", r.GetUserId()},
 		{"Release", r.GetRelease()},

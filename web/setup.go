@@ -39,4 +39,16 @@ func newSetup(endpoint string) setup {
 	return s
 }
 
-const sampleProgram = `import "github.com/backstep-dev/backstep/sdk"`
+const sampleProgram = `import "github.com/backstep-dev/backstep/sdk"
+
+recorder, err := sdk.Setup(ctx)
+if err != nil {
+	return err
+}
+defer recorder.Shutdown(ctx)
+
+client := openai.NewClient(option.WithMiddleware(sdk.OpenAIMiddleware))
+agent := sdk.Agent{Name: "support", Input: question}
+answer, err := recorder.Run(ctx, agent, func(ctx context.Context) (string, error) {
+	return yourAgent(ctx, client, question)
+})`

@@ -64,5 +64,5 @@ func (v spansView) spanLink(id string) string {
 }
 
 func spanFacts(span *pb.Span) []fact {
-	return []fact{{"Duration", elapsed(span)}, {"Span id", span.GetId()}, {"Parent", span.GetParentId()}, {"Scope", span.GetScope()}}
+	return []fact{{"Started", clock(span.GetStartTime())}, {"Duration", elapsed(span)}, {"Span id", span.GetId()}, {"Parent", span.GetParentId()}, {"Scope", span.GetScope()}}
 }

@@ -35,9 +35,10 @@ func (s *server) earlierMessages(c echo.Context) error {
 }
 
 func stepFacts(step *pb.Step) []fact {
-	facts := []fact{{"Duration", elapsed(step)}}
-	if path := step.GetAgentPath(); len(path) > 1 {
-		facts = append(facts, fact{"Agent", strings.Join(path, " › ")})
+	facts := []fact{
+		{"Agent", strings.Join(step.GetAgentPath(), " › ")},
+		{"Started", clock(step.GetStartTime())},
+		{"Duration", elapsed(step)},
 	}
 	if call := step.GetToolCall(); call != nil {
 		facts = append(facts, fact{"Outcome", outcomeWords(call.GetOutcome())}, fact{"Call id", call.GetCallId()})
@@ -49,27 +50,23 @@ func stepFacts(step *pb.Step) []fact {
 }
 
 func modelFacts(call *pb.ModelCall) []fact {
-	facts := []fact{
-		{"Provider", call.GetProvider()},
-		{"Finish", call.GetFinishReason()},
-		{"Tokens in", optional(call.InputTokens, number)},
-		{"Cached", optional(call.CacheReadTokens, number)},
-		{"Cache write", optional(call.CacheWriteTokens, number)},
-		{"Tokens out", optional(call.OutputTokens, number)},
-		{"Reasoning", optional(call.ReasoningTokens, number)},
-		{"Cost", dollars(call.CostUsd)},
-		{"Temperature", optional(call.Temperature, decimal)},
-		{"Top p", optional(call.TopP, decimal)},
-		{"Max tokens", optional(call.MaxTokens, number)},
-		{"Prompt", strings.TrimSpace(call.GetPromptName() + " " + call.GetPromptVersion())},
-	}
-	if call.GetResponseModel() != call.GetModel() {
-		facts = append(facts, fact{"Answered by", call.GetResponseModel()})
-	}
+	var facts []fact
 	if wait := call.GetTimeToFirstToken(); wait != nil {
 		facts = append(facts, fact{"First token", duration(wait.AsDuration())})
 	}
-	return facts
+	facts = append(facts, fact{"Provider", call.GetProvider()}, fact{"Model", call.GetModel()})
+	if call.GetResponseModel() != call.GetModel() {
+		facts = append(facts, fact{"Answered by", call.GetResponseModel()})
+	}
+	facts = append(facts, usageFacts(call.InputTokens, call.CacheReadTokens, call.CacheWriteTokens, call.OutputTokens, call.ReasoningTokens, call.CostUsd)...)
+	return append(facts,
+		fact{"Finish", call.GetFinishReason()},
+		fact{"Temperature", optional(call.Temperature, decimal)},
+		fact{"Top p", optional(call.TopP, decimal)},
+		fact{"Max tokens", optional(call.MaxTokens, number)},
+		fact{"Prompt", call.GetPromptName()},
+		fact{"Prompt version", call.GetPromptVersion()},
+	)
 }
 
 func outcomeWords(outcome pb.Outcome) string {

@@ -91,11 +91,12 @@ func (v *runView) rows(from, to int, shown func(int) bool) []row {
 		}
 	}
 
+	indents := indents(steps)
 	for i := range rows {
 		r := &rows[i]
 		path := steps[r.index].GetAgentPath()
-		r.indent = min(max(len(path)-1, 0), maxIndent)
-		if r.indent > 0 && (r.index == 0 || !slices.Equal(path, steps[r.index-1].GetAgentPath())) {
+		r.indent = indents[r.index]
+		if len(path) > 1 && (r.index == 0 || !slices.Equal(path, steps[r.index-1].GetAgentPath())) {
 			r.agent = label(strings.Join(path[1:], " › "))
 		}
 		if g := groups[steps[r.index].GetToolCall().GetRequestedBy()]; g != nil && g.size > 1 {
@@ -103,6 +104,20 @@ func (v *runView) rows(from, to int, shown func(int) bool) []row {
 		}
 	}
 	return rows
+}
+
+// indents sets each step in by its sub-agents, and further than the step inside which it ran.
+func indents(steps []*pb.Step) []int {
+	indents, byID := make([]int, len(steps)), make(map[string]int, len(steps))
+	for i, step := range steps {
+		indent := max(len(step.GetAgentPath())-1, 0)
+		if outer, ok := byID[step.GetParentId()]; ok {
+			indent = max(indent, outer+1)
+		}
+		indents[i] = min(indent, maxIndent)
+		byID[step.GetId()] = indents[i]
+	}
+	return indents
 }
 
 // moreSteps opens a fold.

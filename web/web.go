@@ -36,7 +36,7 @@ const (
 	defaultProject = "default"
 
 	contentSecurityPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; " +
-		"connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+		"font-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
 )
 
 type server struct{ Options }
@@ -53,17 +53,17 @@ func New(opts Options) http.Handler {
 	e.HTTPErrorHandler = s.showError
 	e.Use(protect)
 	for path, handler := range map[string]echo.HandlerFunc{
-		"/":                  s.listRuns,
-		"/runs":              s.listRuns,
-		"/runs/:id":          s.showRun,
-		"/runs/:id/steps":    s.moreSteps,
-		"/runs/:id/messages": s.earlierMessages,
-		"/runs/:id/spans":    s.showSpans,
-		"/runs/:id/text":     s.wholeText,
-		"/runs/:id/media":    s.media,
-		"/runs/:id/replay":   s.showReplayForm,
-		"/replays/:id":       s.showReplay,
-		"/static/:name":      serveAsset,
+		"/":                      s.listRuns,
+		"/runs":                  s.listRuns,
+		"/runs/:id":              s.showRun,
+		"/runs/:id/steps":        s.moreSteps,
+		"/runs/:id/messages":     s.earlierMessages,
+		"/runs/:id/spans":        s.showSpans,
+		"/runs/:id/text":         s.wholeText,
+		"/runs/:id/media":        s.media,
+		"/runs/:id/replay":       s.showReplayForm,
+		"/replays/:id":           s.showReplay,
+		"/static/:version/:name": serveAsset,
 	} {
 		e.Match([]string{http.MethodGet, http.MethodHead}, path, handler)
 	}
