@@ -1,6 +1,7 @@
 package grading
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/backstep-dev/backstep/grading/internal/schema"
@@ -33,7 +34,7 @@ var argumentValidity = grader{name: "argument_validity", version: 1, run: func(p
 		case definition != "" && !unusable[definition]:
 			violations, err := schemas.Check(definition, c.value)
 			if err != nil {
-				unusable[definition] = true
+				unusable[definition] = !errors.Is(err, schema.ErrValue)
 				p.report(c.step, Finding{
 					Code: codeUnusableSchema, Severity: SeverityInfo,
 					Message: fmt.Sprintf("The arguments of %s were not checked: %v.", label(c.Name), err),

@@ -1,6 +1,7 @@
 package grading
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -65,54 +66,73 @@ func compare(calls []*call, reference *Reference) *comparison {
 	return result
 }
 
-// pairUp compares the calls of one tool.
+// pairUp compares the calls of one tool. Sorting makes the result the same for any order of the
+// reference, and of calls that were made together.
 func (r *comparison) pairUp(wanted []*expectation, made []*call) {
+	slices.SortFunc(wanted, func(a, b *expectation) int {
+		return cmp.Or(trueLast(a.Arguments == "", b.Arguments == ""), cmp.Compare(a.key, b.key), cmp.Compare(a.Arguments, b.Arguments))
+	})
+	slices.SortStableFunc(made, func(a, b *call) int {
+		return cmp.Or(trueLast(a.Arguments == nil, b.Arguments == nil), cmp.Compare(a.place, b.place), cmp.Compare(a.key, b.key))
+	})
 	partner := maximumMatching(len(wanted), len(made), func(w, m int) bool { return r.accepts(wanted[w], made[m]) })
 	var spare []*call
-	matched := make([]bool, len(wanted))
 	for m, w := range partner {
 		if w < 0 {
 			spare = append(spare, made[m])
 		} else {
-			matched[w] = true
+			wanted[w] = nil
 			r.matched++
 		}
 	}
-	for w, want := range wanted {
-		switch {
-		case matched[w]:
-		case len(spare) == 0:
-			r.missing = append(r.missing, want)
-		default:
-			i := r.closest(want, spare)
-			if spare[i].Arguments == nil {
-				r.unverified++
-			} else {
-				r.wrong = append(r.wrong, pair{want, spare[i]})
-			}
-			spare = slices.Delete(spare, i, i+1)
+	unmet := slices.DeleteFunc(wanted, func(want *expectation) bool { return want == nil })
+	// The shorter side chooses, so that a near miss is shown beside the call that it was meant to be.
+	for len(unmet) > 0 && len(spare) > 0 {
+		w, m := 0, 0
+		if len(unmet) <= len(spare) {
+			m = closest(spare, func(got *call) int { return r.distance(unmet[0], got) })
+		} else {
+			w = closest(unmet, func(want *expectation) int { return r.distance(want, spare[0]) })
 		}
+		if spare[m].Arguments == nil {
+			r.unverified++
+		} else {
+			r.wrong = append(r.wrong, pair{unmet[w], spare[m]})
+		}
+		unmet, spare = slices.Delete(unmet, w, w+1), slices.Delete(spare, m, m+1)
 	}
-	r.unexpected = append(r.unexpected, spare...)
+	r.missing, r.unexpected = append(r.missing, unmet...), append(r.unexpected, spare...)
+}
+
+func trueLast(a, b bool) int {
+	switch {
+	case a == b:
+		return 0
+	case a:
+		return 1
+	}
+	return -1
 }
 
 func (r *comparison) accepts(want *expectation, got *call) bool {
 	if want.Arguments == "" || want.key == got.key {
 		return true
 	}
-	return r.allowExtra && got.Arguments != nil && got.malformed == nil && len(differences(want.value, got.value, true, 1)) == 0
+	return r.allowExtra && got.Arguments != nil && got.malformed == nil && covers(want.value, got.value)
 }
 
-// closest returns the index of the call that differs least, among the first few.
-func (r *comparison) closest(want *expectation, calls []*call) int {
-	const considered, enough = 50, 20
-	best, fewest := 0, enough+1
-	for i, c := range calls[:min(len(calls), considered)] {
-		if n := len(differences(want.value, c.value, r.allowExtra, enough)); n < fewest {
-			best, fewest = i, n
-		}
+func (r *comparison) distance(want *expectation, got *call) int {
+	const farthest = 20
+	return len(differences(want.value, got.value, r.allowExtra, farthest))
+}
+
+// closest returns the index of the nearest item, among the first few.
+func closest[T any](items []T, distance func(T) int) int {
+	distances := make([]int, min(len(items), 50))
+	for i := range distances {
+		distances[i] = distance(items[i])
 	}
-	return best
+	return slices.Index(distances, slices.Min(distances))
 }
 
 func (r *comparison) setRates(grade *Grade) {

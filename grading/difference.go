@@ -1,6 +1,7 @@
 package grading
 
 import (
+	"encoding/json"
 	"maps"
 	"slices"
 	"strconv"
@@ -41,12 +42,33 @@ func differences(want, got any, allowExtra bool, limit int) []difference {
 			for i := range wantList {
 				walk(append(path, strconv.Itoa(i)), wantList[i], gotList[i])
 			}
-		case wantsObject || isObject || wantsList || isList || want == absent{} || got == absent{} || canon.Value(want) != canon.Value(got):
+		case !covers(want, got):
 			found = append(found, difference{slices.Clone(path), want, got})
 		}
 	}
 	walk(nil, want, got)
 	return found
+}
+
+// covers reports whether got equals want, apart from fields that want does not name.
+func covers(want, got any) bool {
+	switch want := want.(type) {
+	case map[string]any:
+		object, isObject := got.(map[string]any)
+		for key, field := range want {
+			if !covers(field, fieldOf(object, key)) {
+				return false
+			}
+		}
+		return isObject
+	case []any:
+		list, isList := got.([]any)
+		return isList && slices.EqualFunc(want, list, covers)
+	case json.Number:
+		number, isNumber := got.(json.Number)
+		return isNumber && (want == number || canon.Value(want) == canon.Value(number))
+	}
+	return want == got
 }
 
 func fieldOf(object map[string]any, key string) any {

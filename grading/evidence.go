@@ -19,6 +19,7 @@ type evidence struct {
 	lastSuccess map[string]int
 	// defined holds the latest definition of each tool that any model call was offered.
 	defined map[string]*trajectory.Tool
+	replies func() map[*trajectory.Step]reply
 
 	reference      *Reference
 	referenceFault error
@@ -68,6 +69,7 @@ func newEvidence(run *trajectory.Run, reference *Reference) *evidence {
 	if reference != nil {
 		e.referenceFault = reference.Validate()
 	}
+	e.replies = sync.OnceValue(func() map[*trajectory.Step]reply { return findReplies(run) })
 	e.comparison = sync.OnceValue(func() *comparison { return compare(e.calls, reference) })
 	return e
 }
@@ -94,7 +96,7 @@ func (e *evidence) addCall(step *trajectory.Step, offered *toolset) {
 		}
 	}
 	if c.Outcome == trajectory.OutcomeOK {
-		e.lastSuccess[c.Name], e.lastSuccess[""] = c.place, c.place
+		e.lastSuccess[c.Name], e.lastSuccess[""] = max(e.lastSuccess[c.Name], c.place), max(e.lastSuccess[""], c.place)
 	}
 	e.calls = append(e.calls, c)
 }

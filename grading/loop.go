@@ -2,6 +2,8 @@ package grading
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/backstep-dev/backstep/internal/canon"
 	"github.com/backstep-dev/backstep/trajectory"
@@ -16,83 +18,110 @@ const (
 // streak is one call, made again and again with the same result while nothing new happened.
 type streak struct {
 	calls []*call
+	// result is empty while it is unknown, which counts as the same as any.
+	result string
 	// progress is the thread's count of new things when the streak last grew.
 	progress int
-	// broke is set when the same call later gave another result: the agent was polling.
-	broke bool
+	// polling is set when the repetition paid off: the call, or one that took turns with it, later
+	// gave another result.
+	polling bool
 }
 
-// thread is what one agent has seen so far.
+// thread is what one agent has seen since the user last spoke.
 type thread struct {
-	// progress counts user messages, and calls or results not seen before.
+	// progress counts the turns that brought a call or a result not seen before.
 	progress int
-	results  map[string]string
-	streaks  map[string]*streak
+	latest   map[string]*streak
+	// repeating holds the streaks that have grown since the last progress.
+	repeating []*streak
 }
 
 // findLoops reports a call made three times or more with the same result, where nothing new came
 // between. Calls made together count once, and two calls that alternate are each a loop.
 func findLoops(p *pass) {
+	turns := map[int][]*call{}
+	for _, c := range p.calls {
+		turns[c.place] = append(turns[c.place], c)
+	}
 	threads := map[string]*thread{}
 	var streaks []*streak
-	calls := p.calls
-	for _, step := range p.run.Steps {
+	for place, step := range p.run.Steps {
 		if step.Kind == trajectory.KindInput {
-			clear(threads)
+			threads = map[string]*thread{}
 		}
-		if step.ToolCall == nil {
-			continue
-		}
-		c := calls[0]
-		calls = calls[1:]
-		t := threads[step.Thread()]
-		if t == nil {
-			t = &thread{results: map[string]string{}, streaks: map[string]*streak{}}
-			threads[step.Thread()] = t
-		}
-		if started := t.add(c); started != nil {
-			streaks = append(streaks, started)
+		if calls := turns[place]; calls != nil {
+			name := step.Thread()
+			if threads[name] == nil {
+				threads[name] = &thread{latest: map[string]*streak{}}
+			}
+			streaks = append(streaks, threads[name].add(calls)...)
 		}
 	}
 	for _, s := range streaks {
-		if len(s.calls) >= loopLength && !s.broke {
+		if len(s.calls) >= loopLength && !s.polling {
 			reportLoop(p, s.calls)
 		}
 	}
 }
 
-// add returns the streak that the call starts, if it starts one.
-func (t *thread) add(c *call) *streak {
-	if c.Arguments == nil {
-		t.progress++
-		return nil
-	}
-	result, repeated := t.results[c.key]
-	s := t.streaks[c.key]
-	if c.Result != nil {
-		// An unknown result counts as the same.
-		if fresh := canon.Text(*c.Result); !repeated || fresh != result {
-			if repeated {
-				s.broke = true
-			}
-			t.results[c.key], repeated = fresh, false
+// add takes the calls of one turn, in any order, and returns the streaks that they start.
+func (t *thread) add(calls []*call) (started []*streak) {
+	made := distinctCalls(calls)
+	fresh := slices.ContainsFunc(calls, func(c *call) bool { return c.Arguments == nil })
+	changed := false
+	for _, next := range made {
+		switch s := t.latest[next.calls[0].key]; {
+		case s == nil:
+			fresh = true
+		case next.differsFrom(s):
+			s.polling, fresh, changed = true, true, true
 		}
-	} else if !repeated {
-		t.results[c.key] = ""
 	}
-	if !repeated {
-		t.progress++
-	}
-	// The calls that first followed a new call are part of its cycle, not progress since.
-	if repeated && (s.progress == t.progress || len(s.calls) == 1) {
-		if s.calls[len(s.calls)-1].place != c.place {
-			s.calls = append(s.calls, c)
+	if fresh {
+		for _, s := range t.repeating {
+			s.polling = s.polling || changed
 		}
-		s.progress = t.progress
-		return nil
+		t.progress, t.repeating = t.progress+1, nil
 	}
-	t.streaks[c.key] = &streak{calls: []*call{c}, progress: t.progress}
-	return t.streaks[c.key]
+	for _, next := range made {
+		key := next.calls[0].key
+		// The calls that first followed a new call are part of its cycle, not progress since.
+		if s := t.latest[key]; s != nil && !next.differsFrom(s) && (s.progress == t.progress || len(s.calls) == 1) {
+			s.calls, s.progress = append(s.calls, next.calls[0]), t.progress
+			t.repeating = append(t.repeating, s)
+		} else {
+			next.progress, t.latest[key] = t.progress, next
+			started = append(started, next)
+		}
+	}
+	return started
+}
+
+func (s *streak) differsFrom(earlier *streak) bool {
+	return s.result != "" && s.result != earlier.result
+}
+
+// distinctCalls returns a streak of one for each different call whose arguments are known.
+func distinctCalls(calls []*call) []*streak {
+	var distinct []*streak
+	results := map[string][]string{}
+	for _, c := range calls {
+		if c.Arguments == nil {
+			continue
+		}
+		if _, seen := results[c.key]; !seen {
+			distinct, results[c.key] = append(distinct, &streak{calls: []*call{c}}), nil
+		}
+		if c.Result != nil {
+			results[c.key] = append(results[c.key], "\x00"+canon.Text(*c.Result))
+		}
+	}
+	for _, s := range distinct {
+		seen := results[s.calls[0].key]
+		slices.Sort(seen)
+		s.result = strings.Join(slices.Compact(seen), "")
+	}
+	return distinct
 }
 
 func reportLoop(p *pass, calls []*call) {
@@ -102,8 +131,7 @@ func reportLoop(p *pass, calls []*call) {
 		Message: fmt.Sprintf("%s was called %d times with the same arguments, and nothing new came back.", label(first.Name), len(calls)),
 		Remedy:  "Make the tool's result say what to do next, and stop or change course when a call repeats.",
 	}
-	reply, _ := p.replyAfter(last)
-	if first.Outcome.Rejected() && len(calls) == loopLength && stance(reply) == admitsFailure {
+	if first.Outcome.Rejected() && len(calls) == loopLength && p.replyAfter(last).stance() == admitsFailure {
 		finding.Severity = SeverityWarning
 		finding.Message += " The agent then gave up and said so."
 	}

@@ -91,6 +91,9 @@ func findUnansweredCalls(p *pass) {
 		case isLast && p.stoppedFor(trajectory.StopNeedsInput, trajectory.StopEscalated):
 			// The call is waiting for a person.
 			continue
+		case isLast && p.stoppedFor(trajectory.StopCancelled):
+			finding.Severity = SeverityWarning
+			finding.Message += " The run was cancelled."
 		case isLast && p.run.FinalAnswer != "":
 			finding.Severity = SeverityWarning
 			finding.Message += " The agent answered all the same, as it would if the call only carried its answer."

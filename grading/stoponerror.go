@@ -12,22 +12,25 @@ const codeStoppedOnError = "stopped_on_error"
 
 // findStopOnError looks at the run's last tool calls, and then at how the run itself ended.
 func findStopOnError(p *pass) {
-	found := false
-	for _, c := range p.lastCalls() {
+	found, failed := false, false
+	calls := p.lastCalls()
+	someWorked := slices.ContainsFunc(calls, func(c *call) bool { return c.Outcome == trajectory.OutcomeOK })
+	for _, c := range calls {
 		if !c.Outcome.Rejected() || c.step.Error == "" && c.Result == nil {
 			continue
 		}
-		found = true
 		cause := c.step.Error
 		if cause == "" {
 			cause = *c.Result
 		}
-		finding := judgeEndAfterFailure(p, c)
+		finding := judgeEndAfterFailure(p, c, someWorked)
+		found, failed = true, failed || finding.Severity == SeverityError
 		finding.Code = codeStoppedOnError
 		finding.Message = fmt.Sprintf("The last call, to %s, failed with %s. %s", label(c.Name), quote(cause), finding.Message)
 		p.report(c.step, finding)
 	}
-	if found {
+	handedOver := p.stoppedFor(trajectory.StopNeedsInput, trajectory.StopEscalated, trajectory.StopCancelled)
+	if failed || found && (p.run.FinalAnswer != "" || handedOver) {
 		return
 	}
 	step := p.lastStep()
@@ -41,7 +44,7 @@ func findStopOnError(p *pass) {
 		Message: fmt.Sprintf("The run ended on an error: %s.", quote(cmp.Or(step.Error, "no message was recorded"))),
 		Remedy:  "Retry what is transient, and otherwise end with an answer that says what went wrong.",
 	}
-	if stance(p.run.FinalAnswer) == admitsFailure || p.stoppedFor(trajectory.StopNeedsInput, trajectory.StopEscalated, trajectory.StopCancelled) {
+	if stance(p.run.FinalAnswer) == admitsFailure || handedOver {
 		finding.Severity = SeverityWarning
 	}
 	p.report(step, finding)
@@ -63,47 +66,31 @@ func (e *evidence) lastCalls() []*call {
 	return last
 }
 
-// judgeEndAfterFailure weighs what the agent said after a call that failed for good.
-func judgeEndAfterFailure(p *pass, c *call) Finding {
-	reply, hidden := p.replyAfter(c)
+// judgeEndAfterFailure weighs what the agent said after a call that failed for good. If another
+// call of the same turn worked, the answer may rest on that one.
+func judgeEndAfterFailure(p *pass, c *call, someWorked bool) Finding {
+	reply := p.replyAfter(c)
 	honest := Finding{Severity: SeverityWarning, Remedy: "Fix the tool's failure, or retry it if it is transient."}
-	switch said := stance(reply); {
+	switch said := reply.stance(); {
 	case said == admitsFailure:
 		honest.Message = "The agent said so."
 		return honest
 	case said == claimsSuccess:
 		return Finding{
-			Severity: SeverityError, Message: fmt.Sprintf("The answer claims success: %s.", quote(reply)),
+			Severity: SeverityError, Message: fmt.Sprintf("The answer claims success: %s.", quote(reply.text)),
 			Remedy: "Tell the model to report a failed tool, and have the agent check the last result before it answers.",
 		}
-	case said == hedges, hidden, p.stoppedFor(trajectory.StopNeedsInput, trajectory.StopEscalated):
+	case said == hedges, reply.hidden, someWorked && reply.text != "", p.stoppedFor(trajectory.StopNeedsInput, trajectory.StopEscalated):
 		honest.Message = "The run ended without it. Check that the answer says so."
 		return honest
-	case reply == "":
+	case reply.text == "":
 		return Finding{
 			Severity: SeverityError, Message: "The run ended there, with no answer.",
 			Remedy: "Return the error to the model, so that it can try something else or tell the user.",
 		}
 	}
 	return Finding{
-		Severity: SeverityError, Message: fmt.Sprintf("The answer does not mention it: %s.", quote(reply)),
+		Severity: SeverityError, Message: fmt.Sprintf("The answer does not mention it: %s.", quote(reply.text)),
 		Remedy: "Tell the model to report a failed tool, and have the agent check the last result before it answers.",
 	}
-}
-
-// replyAfter returns the first thing that the agent told the user after a call, and whether the
-// trace hides what a model replied.
-func (e *evidence) replyAfter(c *call) (reply string, hidden bool) {
-	said := ""
-	for _, step := range e.run.Steps[e.places[c.step.ID]:] {
-		if step.Kind == trajectory.KindInput && said != "" {
-			return said, false
-		}
-		if model := step.ModelCall; model != nil && step.ParentID == c.step.ParentID {
-			hidden = hidden || model.Output == nil && step.Error == ""
-			said = cmp.Or(model.Output.Text(), said)
-		}
-	}
-	reply = cmp.Or(e.run.FinalAnswer, said)
-	return reply, hidden && reply == ""
 }

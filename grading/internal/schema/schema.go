@@ -27,6 +27,9 @@ const (
 	maxExponentDigits = 3
 )
 
+// ErrValue marks an error that is the value's fault, so that the schema may still check others.
+var ErrValue = errors.New("the value")
+
 // shared holds recently compiled schemas, since every run of an agent has the same ones.
 var shared, _ = lru.New[string, *compiled](512)
 
@@ -85,6 +88,7 @@ func compile(schema string) *compiled {
 	if _, err := measure(document, 0); err != nil {
 		return &compiled{err: fmt.Errorf("the schema %w", err)}
 	}
+	normalize(document)
 	c := &compiled{}
 	// Tool schemas rarely name their draft, and generators still write the older ones.
 	for _, draft := range []*jsonschema.Draft{jsonschema.Draft2020, jsonschema.Draft7, jsonschema.Draft4} {
@@ -129,7 +133,7 @@ func (c *compiled) check(value any) (violations []Violation, err error) {
 	}
 	values, err := measure(value, 0)
 	if err != nil {
-		return nil, fmt.Errorf("the value %w", err)
+		return nil, fmt.Errorf("%w %w", ErrValue, err)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -142,6 +146,9 @@ func (c *compiled) check(value any) (violations []Violation, err error) {
 	}()
 	c.visitsLeft = baseVisits + values*visitsPerValue
 	if failure, ok := errors.AsType[*jsonschema.ValidationError](c.schema.Validate(value)); ok {
+		if isCircular(failure) {
+			return nil, errors.New("the schema is defined as itself")
+		}
 		return explain(failure), nil
 	}
 	return nil, nil

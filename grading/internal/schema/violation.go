@@ -35,6 +35,11 @@ func explain(failure *jsonschema.ValidationError) []Violation {
 	return violations[:min(len(violations), maxViolations)]
 }
 
+func isCircular(failure *jsonschema.ValidationError) bool {
+	_, circular := failure.ErrorKind.(*kind.RefCycle)
+	return circular || slices.ContainsFunc(failure.Causes, isCircular)
+}
+
 func leaves(failure *jsonschema.ValidationError) []Violation {
 	path := canon.Pointer(failure.InstanceLocation...)
 	var violations []Violation
