@@ -1,0 +1,140 @@
+package dialect_test
+
+import (
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/zeebo/xxh3"
+	"go.opentelemetry.io/collector/pdata/pcommon"
+	"go.opentelemetry.io/collector/pdata/plog"
+	"go.opentelemetry.io/collector/pdata/ptrace"
+
+	"github.com/backstep-dev/backstep/dialect"
+	"github.com/backstep-dev/backstep/grading"
+	"github.com/backstep-dev/backstep/internal/canon"
+	"github.com/backstep-dev/backstep/internal/corpus"
+	"github.com/backstep-dev/backstep/trajectory"
+)
+
+// traceSet gathers spans and logs by trace id.
+type traceSet map[string]*dialect.Trace
+
+func (set traceSet) of(id pcommon.TraceID) *dialect.Trace {
+	if set[id.String()] == nil {
+		set[id.String()] = &dialect.Trace{ID: id}
+	}
+	return set[id.String()]
+}
+
+func (set traceSet) addSpans(traces ptrace.Traces) {
+	for _, resource := range traces.ResourceSpans().All() {
+		for _, scope := range resource.ScopeSpans().All() {
+			for _, s := range scope.Spans().All() {
+				tr := set.of(s.TraceID())
+				tr.Spans = append(tr.Spans, dialect.Span{Span: s, Resource: resource.Resource(), Scope: scope.Scope()})
+			}
+		}
+	}
+}
+
+func (set traceSet) addLogs(logs plog.Logs, request uint64) {
+	var position uint32
+	for _, resource := range logs.ResourceLogs().All() {
+		for _, scope := range resource.ScopeLogs().All() {
+			for _, record := range scope.LogRecords().All() {
+				tr := set.of(record.TraceID())
+				tr.Logs = append(tr.Logs, dialect.Log{LogRecord: record, Resource: resource.Resource(), Scope: scope.Scope(), Request: request, Position: position})
+				position++
+			}
+		}
+	}
+}
+
+func decode(t testing.TB, exports []corpus.Export) traceSet {
+	t.Helper()
+	set := traceSet{}
+	for _, export := range exports {
+		var unmarshaler ptrace.Unmarshaler = &ptrace.ProtoUnmarshaler{}
+		if strings.HasSuffix(export.File, ".json") {
+			unmarshaler = &ptrace.JSONUnmarshaler{}
+		}
+		if strings.Contains(export.File, ".logs.") {
+			logs, err := new(plog.ProtoUnmarshaler).UnmarshalLogs(export.Body)
+			if err != nil {
+				t.Fatal(err)
+			}
+			set.addLogs(logs, xxh3.Hash(export.Body))
+			continue
+		}
+		traces, err := unmarshaler.UnmarshalTraces(export.Body)
+		if err != nil {
+			t.Fatal(err)
+		}
+		set.addSpans(traces)
+	}
+	return set
+}
+
+func recordedRuns(t testing.TB, recording corpus.Recording, exports []corpus.Export) []*trajectory.Run {
+	t.Helper()
+	set := decode(t, exports)
+	var runs []*trajectory.Run
+	for _, id := range recording.TraceIDs {
+		runs = append(runs, dialect.Assemble(set[id], dialect.Options{Idle: true}))
+	}
+	return runs
+}
+
+func seenIn(runs []*trajectory.Run) corpus.Seen {
+	var seen corpus.Seen
+	for _, run := range runs {
+		totals := run.Totals()
+		seen.ModelCalls += totals.ModelCalls
+		seen.InputTokens += or(totals.Usage.Input, 0)
+		seen.OutputTokens += or(totals.Usage.Output, 0)
+		if totals.ModelCalls > 0 {
+			seen.FinalAnswer = run.FinalAnswer
+		}
+		seen.Codes = append(seen.Codes, findings(run)...)
+		seen.Failed = seen.Failed || grading.Evaluate(run, grading.Options{}).Verdict == grading.VerdictFail
+		for _, step := range run.Steps {
+			if call := step.ToolCall; call != nil {
+				seen.ToolCalls = append(seen.ToolCalls, corpus.Call{Name: call.Name, Arguments: or(call.Arguments, ""), Outcome: string(call.Outcome)})
+			}
+		}
+	}
+	return seen
+}
+
+func TestRecordingsMatchInAnyOrderAndSentTwice(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	for _, recording := range corpus.Load(t, "*/*") {
+		t.Run(recording.Name, func(t *testing.T) {
+			runs := recordedRuns(t, recording, recording.Exports)
+			recording.Check(t, seenIn(runs))
+			twice := slices.Concat(recording.Exports, recording.Exports)
+			random.Shuffle(len(twice), func(i, j int) { twice[i], twice[j] = twice[j], twice[i] })
+			if canon.Marshal(recordedRuns(t, recording, twice)) != canon.Marshal(runs) {
+				t.Error("shuffled and sent twice, it is another run")
+			}
+			if t.Failed() {
+				t.Log("\n" + outline(runs[0]))
+			}
+		})
+	}
+}
+
+func TestAnEncodedRunReadsBackAsTheSameSteps(t *testing.T) {
+	for _, recording := range corpus.Load(t, "*/*") {
+		for _, run := range recordedRuns(t, recording, recording.Exports) {
+			set := traceSet{}
+			id := pcommon.TraceID{1}
+			set.addSpans(dialect.Encode(run, id))
+			again := dialect.Assemble(set[id.String()], dialect.Options{})
+			expect(t, recording.Name, outline(again), outline(run))
+			expect(t, recording.Name+": the model calls", canon.Marshal(modelCalls(again)), canon.Marshal(modelCalls(run)))
+		}
+	}
+}
