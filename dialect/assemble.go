@@ -15,6 +15,8 @@ import (
 type Options struct {
 	// Idle says that no more spans are expected, so the run is finished even without its root.
 	Idle bool
+	// Tools, if set, returns the definitions that a policy gives an agent, for what its spans lack.
+	Tools func(agent string) []trajectory.Tool
 }
 
 // assembly is the work of reading one trace.

@@ -37,6 +37,9 @@ type Run struct {
 	Input       string
 	FinalAnswer string
 
+	// ReportedCostUSD is what the agent or its framework says that the run cost. Totals ignore it.
+	ReportedCostUSD *float64
+
 	// Steps are in causal order: tool calls follow the model call that asked for them.
 	Steps []*Step
 	// Gaps lists what the instrumentation left out.

@@ -145,10 +145,23 @@ type Critique struct {
 
 // Routing is the choice of a model, an agent or a graph edge.
 type Routing struct {
+	// Type is empty for a choice that the agent reported itself.
+	Type RoutingType
+	// From is the agent or the graph node that control left.
+	From       string
 	Decision   string
 	Candidates []string
 	Reason     string
 }
+
+// RoutingType says how control moved.
+type RoutingType string
+
+// The moves that Backstep reads from a trace.
+const (
+	RoutingHandoff RoutingType = "handoff"
+	RoutingEdge    RoutingType = "edge"
+)
 
 // Approval is someone's answer to a request to run a tool.
 type Approval struct {
