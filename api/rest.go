@@ -120,7 +120,8 @@ func keepKnown(value any, like proto.Message) map[string]any {
 	}
 	object := objectOf(value)
 	for key := range object {
-		if text.Nearest(key, known) == "" {
+		// A longer name that ends in one of ours, such as user_tool_calls, is no typo.
+		if nearest := text.Nearest(key, known); nearest == "" || len(key) > len(nearest)+2 {
 			delete(object, key)
 		}
 	}
