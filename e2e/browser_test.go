@@ -237,6 +237,36 @@ func TestBrowserPages(t *testing.T) {
 		b.see("#replay-form", "Tool result")
 	})
 
+	t.Run("a fork waits for a result that the recording lacks", func(t *testing.T) {
+		b := show(t, newTrace(7).addRoot().addLookup("shipped", "It has shipped."))
+		b.click("#replay-from-here")
+		b.replaceText("[name=system_prompt]", "stray")
+		b.click("#replay-form [type=submit]")
+		b.see("h1", "waiting for a tool result")
+		b.click("#supply-result")
+		b.see("#replay-form", "The recording has no result", `{"id":8}`)
+		b.replaceText("[name=tool_result]", "lost at sea")
+		b.click("#replay-form [type=submit]")
+		b.see("#fork .answer", "The order is lost at sea")
+	})
+
+	t.Run("a replay that does not start keeps the edit", func(t *testing.T) {
+		b := show(t, newTrace(8).addRoot().addLookup("shipped", "It has shipped."))
+		b.click("#replay-from-here")
+		b.replaceText("[name=system_prompt]", "Be kind.")
+		b.replaceText("[name=model]", "unserved\r")
+		b.see("[role=alert]", "The replay did not start", "unserved")
+		if complaints := b.complaints(); strings.Count(complaints, "\n") != 1 || !strings.Contains(complaints, "status of 4") {
+			t.Errorf("the console has:\n%s", complaints)
+		}
+		b.replaceText("[name=samples]", "2")
+		b.replaceText("[name=model]", "small\r")
+		b.see(".edits ins", "Be kind.")
+		b.click(".segments a", "Sample 2")
+		b.see(".segments a[aria-current]", "Sample 2")
+		b.see("#fork .answer", "The order is shipped")
+	})
+
 	t.Run("the chosen theme is kept", func(t *testing.T) {
 		b := newBrowser(t)
 		const background = "getComputedStyle(document.body).backgroundColor"

@@ -224,13 +224,16 @@ func agentName(run *pb.Run) string {
 	return label(run.GetService())
 }
 
+// shortID skips the zeros with which a 64-bit trace id is padded.
+func shortID(id string) string { return head(strings.TrimPrefix(id, "0000000000000000"), 8) }
+
 const maxTitle = 240
 
 func taskTitle(run *pb.Run) string {
 	if task := strings.TrimSpace(run.GetInput()); task != "" {
 		return clip(task, maxTitle)
 	}
-	return "Run " + head(run.GetId(), 8)
+	return "Run " + shortID(run.GetId())
 }
 
 func stepTitle(step *pb.Step) string {

@@ -73,8 +73,10 @@ func (s *source) excerpt(text, field string) excerpt {
 	return e
 }
 
+const jsonSpace = " \t\r\n"
+
 func isJSONDocument(text string) bool {
-	text = strings.TrimSpace(text)
+	text = strings.TrimLeft(text, jsonSpace)
 	return text != "" && (text[0] == '{' || text[0] == '[') && json.Valid([]byte(text))
 }
 
@@ -82,18 +84,17 @@ func isJSONDocument(text string) bool {
 // repeated keys stay as written. Unlike json.Indent, whose output grows with the square of the
 // depth, it stops after limit bytes.
 func layOutJSON(text string, limit int) (tokens []token, complete bool) {
-	const space = " \t\r\n"
 	depth := 0
 	newline := func() string { return "\n" + strings.Repeat("  ", depth) }
-	for text = strings.TrimLeft(text, space); text != ""; {
+	for text = strings.TrimLeft(text, jsonSpace); text != ""; {
 		size := jsonTokenSize(text)
 		t := token{text: text[:size]}
-		text = strings.TrimLeft(text[size:], space)
+		text = strings.TrimLeft(text[size:], jsonSpace)
 		switch t.text[0] {
 		case '{', '[':
 			if text[0] == '}' || text[0] == ']' {
 				t.text += text[:1]
-				text = strings.TrimLeft(text[1:], space)
+				text = strings.TrimLeft(text[1:], jsonSpace)
 				break
 			}
 			depth++

@@ -84,16 +84,28 @@
     }
   }
 
+  const hasUnsentEdit = () => [...document.querySelectorAll("#replay-form textarea")].some((field) => field.value !== field.defaultValue);
+
   document.addEventListener("htmx:before:request", (event) => {
     const source = event.detail.ctx.sourceElement;
-    if (source.matches("#rows .row")) markSelected(source);
+    if (source.matches("#rows .row")) {
+      if (hasUnsentEdit() && !confirm("Leave the replay form and discard your edit?")) return event.preventDefault();
+      markSelected(source);
+    }
     // A refresh waits while nobody looks, while the pane loads, and while the reader selects text.
     const busy = document.hidden || byId("detail")?.matches(".htmx-request") || !getSelection().isCollapsed;
     if (source.id === "refresh" && busy) event.preventDefault();
   });
 
+  /** @param {HTMLElement} pane Kept tall enough that a shorter step does not move the timeline under the pointer. */
+  function holdScroll(pane) {
+    const top = Math.max(pane.getBoundingClientRect().top, 0);
+    pane.style.minHeight = scrollY > 0 ? `${innerHeight - top}px` : "";
+  }
+
   document.addEventListener("htmx:before:swap", (event) => {
-    const { sourceElement, request } = event.detail.ctx;
+    const { sourceElement, request, target } = event.detail.ctx;
+    if (target.id === "detail" && !stacked.matches) holdScroll(target);
     // The reader chose another step while this refresh was on its way.
     if (sourceElement.id === "refresh" && request.headers["HX-Current-URL"] !== location.href) event.preventDefault();
   });
@@ -105,6 +117,8 @@
   });
 
   document.addEventListener("DOMContentLoaded", () => {
+    // Below the timeline, a step that the address names would be out of sight.
+    if (stacked.matches && /[?&](step|span|n)=/.test(location.search)) byId("detail")?.scrollIntoView();
     const row = selectedRow();
     if (!row) return;
     const rows = byId("rows");
@@ -129,11 +143,13 @@
     }
     // A stray key must not take an open form, and what was typed into it, away.
     if (event.metaKey || event.ctrlKey || event.altKey || event.target.matches("input") || byId("replay-form") || !byId("rows")) return;
-    const arrows = event.target.closest("#rows") ? { ArrowDown: 1, ArrowUp: -1 } : {};
-    const direction = { j: 1, k: -1, ...arrows }[event.key];
+    const inRows = event.target.closest("#rows");
+    const direction = { j: 1, k: -1, ...(inRows && { ArrowDown: 1, ArrowUp: -1 }) }[event.key];
     if (direction) {
       event.preventDefault();
       moveSelection(direction);
+    } else if (inRows && event.key === "ArrowRight") {
+      byId("detail").focus({ preventScroll: !stacked.matches });
     } else if (event.key === "r") {
       byId("replay-from-here")?.click();
     }
