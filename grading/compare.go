@@ -75,7 +75,7 @@ func (r *comparison) pairUp(wanted []*expectation, made []*call) {
 	slices.SortStableFunc(made, func(a, b *call) int {
 		return cmp.Or(trueLast(a.Arguments == nil, b.Arguments == nil), cmp.Compare(a.place, b.place), cmp.Compare(a.key, b.key))
 	})
-	partner := maximumMatching(len(wanted), len(made), func(w, m int) bool { return r.accepts(wanted[w], made[m]) })
+	partner := maximumMatching(fittingCalls(wanted, made, r.allowExtra), len(made))
 	var spare []*call
 	for m, w := range partner {
 		if w < 0 {
@@ -112,13 +112,6 @@ func trueLast(a, b bool) int {
 		return 1
 	}
 	return -1
-}
-
-func (r *comparison) accepts(want *expectation, got *call) bool {
-	if want.Arguments == "" || want.key == got.key {
-		return true
-	}
-	return r.allowExtra && got.Arguments != nil && got.malformed == nil && covers(want.value, got.value)
 }
 
 func (r *comparison) distance(want *expectation, got *call) int {

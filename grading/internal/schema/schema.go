@@ -19,6 +19,8 @@ import (
 const (
 	maxSchemaBytes = 1 << 20
 	maxDepth       = 128
+	// maxSubschemas bounds compiling, whose cost grows with their square.
+	maxSubschemas = 10_000
 	// Checking a value may visit baseVisits subschemas, and visitsPerValue more for each value in
 	// it. References let a small schema ask for exponentially many.
 	baseVisits     = 20_000
@@ -87,6 +89,9 @@ func compile(schema string) *compiled {
 	}
 	if _, err := measure(document, 0); err != nil {
 		return &compiled{err: fmt.Errorf("the schema %w", err)}
+	}
+	if countSubschemas(document) > maxSubschemas {
+		return &compiled{err: errors.New("the schema has over 10,000 subschemas")}
 	}
 	normalize(document)
 	c := &compiled{}
@@ -182,4 +187,22 @@ func measure(value any, depth int) (int, error) {
 		total += values
 	}
 	return total, nil
+}
+
+// countSubschemas counts whatever could be one: objects and booleans.
+func countSubschemas(value any) (count int) {
+	switch value := value.(type) {
+	case bool:
+		count++
+	case []any:
+		for _, item := range value {
+			count += countSubschemas(item)
+		}
+	case map[string]any:
+		count++
+		for _, field := range value {
+			count += countSubschemas(field)
+		}
+	}
+	return count
 }
