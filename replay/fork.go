@@ -1,22 +1,22 @@
 package replay
 
 import (
+	"bytes"
+	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
 	"strconv"
 	"time"
 
-	"github.com/backstep-dev/backstep/internal/text"
+	"github.com/backstep-dev/backstep/internal/canon"
 	"github.com/backstep-dev/backstep/trajectory"
 )
 
 // extraCalls is how many more model calls than its parent has that a fork may make.
 const extraCalls = 25
-
-// ErrNotRecorded means that the model made a tool call that the recording cannot answer.
-var ErrNotRecorded = errors.New("the recording has no result for it")
 
 // Model answers model calls.
 type Model interface {
@@ -40,8 +40,8 @@ type fork struct {
 	Options
 	steps     []*trajectory.Step
 	recording *recording
-	// callsLeft is how many more model calls may be made, and answered how many were.
-	callsLeft, answered int
+	// mostCalls is how many model calls may be made, and answered how many were.
+	mostCalls, answered int
 }
 
 // Fork continues the run from the point until the model answers the user. It never changes the
@@ -53,8 +53,8 @@ func (p *Point) Fork(ctx context.Context, options Options) (*trajectory.Run, err
 	}
 	f := &fork{
 		Options:   options,
-		recording: newRecording(append([]*trajectory.Run{p.run}, options.Ancestors...)),
-		callsLeft: p.run.Totals().ModelCalls + extraCalls,
+		recording: newRecording(p, options.Ancestors),
+		mostCalls: p.run.Totals().ModelCalls + extraCalls,
 	}
 	run := &trajectory.Run{
 		Agent: p.run.Agent, Service: p.run.Service, UserID: p.run.UserID, Release: p.run.Release, Environment: p.run.Environment,
@@ -63,9 +63,13 @@ func (p *Point) Fork(ctx context.Context, options Options) (*trajectory.Run, err
 	run.Start = f.copyPrefix(p)
 	request := *p.request()
 	request.Model, request.Input = model, f.applyEdit(p, run)
-
-	run.FinalAnswer, err = f.continueFrom(ctx, p.turn, request)
-	if f.answered == 0 {
+	if p.afterTools {
+		request.Input, err = f.withResultsOf(p.turn, request.Input)
+	}
+	if err == nil {
+		run.FinalAnswer, err = f.continueFrom(ctx, p.turn, request)
+	}
+	if f.answered == 0 && !errors.Is(err, ErrNotRecorded) {
 		return nil, err
 	}
 	run.Steps, run.End = f.steps, time.Now()
@@ -106,7 +110,7 @@ func (f *fork) step(id string) *trajectory.Step {
 	return (&trajectory.Run{Steps: f.steps}).Step(id)
 }
 
-// applyEdit changes the copied steps, and returns the prompt of the first live call.
+// applyEdit changes the copied steps, and returns the edited prompt of the point's turn.
 func (f *fork) applyEdit(p *Point, run *trajectory.Run) []*trajectory.Message {
 	prompt := p.turn.ModelCall.Input
 	if result := f.Edit.ToolResult; result != nil {
@@ -127,11 +131,7 @@ func (f *fork) applyEdit(p *Point, run *trajectory.Run) []*trajectory.Message {
 			}
 		}
 	}
-	prompt = f.Edit.applyToPrompt(prompt)
-	if p.afterTools {
-		prompt = withResults(prompt, p.turn.ModelCall.Output, callsOf(f.steps, p.turn))
-	}
-	return prompt
+	return f.Edit.applyToPrompt(prompt)
 }
 
 // setResult replaces a call's result. Whether the new one reports a failure is read from its text
@@ -139,6 +139,17 @@ func (f *fork) applyEdit(p *Point, run *trajectory.Run) []*trajectory.Message {
 func setResult(step *trajectory.Step, result string, origin trajectory.Origin) {
 	step.ToolCall.Result, step.ToolCall.Outcome = &result, ""
 	step.Origin, step.Error, step.ErrorClass, step.Retries, step.State = origin, "", "", 0, ""
+}
+
+// withResultsOf adds a copied turn's reply and results to its prompt, once every call has one.
+func (f *fork) withResultsOf(turn *trajectory.Step, prompt []*trajectory.Message) ([]*trajectory.Message, error) {
+	calls := callsOf(f.steps, turn)
+	for _, call := range calls {
+		if resultOf(call) == nil {
+			return nil, notRecorded(call, noResult)
+		}
+	}
+	return withResults(prompt, turn.ModelCall.Output, calls), nil
 }
 
 func withResults(prompt []*trajectory.Message, reply *trajectory.Message, calls []*trajectory.Step) []*trajectory.Message {
@@ -172,15 +183,18 @@ func (f *fork) continueFrom(ctx context.Context, turn *trajectory.Step, request 
 		if turn = f.step(caller.ToolCall.RequestedBy); turn == nil || f.OneCall {
 			return answer, nil
 		}
-		calls := callsOf(f.steps, turn)
-		if i := slices.IndexFunc(calls, func(call *trajectory.Step) bool { return resultOf(call) == nil }); i >= 0 {
-			return "", notRecorded(calls[i])
-		}
+		model := request.Model
 		request = *turn.ModelCall
+		if f.Edit.Model == nil {
+			model = cmp.Or(request.Model, request.ResponseModel, model)
+		}
+		request.Model = model
 		if err := checkPrompt(&trajectory.Run{}, request.Input); err != nil {
 			return "", err
 		}
-		request.Input = withResults(request.Input, request.Output, calls)
+		if request.Input, err = f.withResultsOf(turn, request.Input); err != nil {
+			return "", err
+		}
 	}
 }
 
@@ -188,7 +202,7 @@ func (f *fork) continueFrom(ctx context.Context, turn *trajectory.Step, request 
 func (f *fork) loop(ctx context.Context, like *trajectory.Step, request trajectory.ModelCall) (string, error) {
 	request.Output, request.ResponseModel, request.FinishReason = nil, "", ""
 	request.Usage, request.CostUSD, request.TimeToFirstToken = trajectory.Usage{}, nil, nil
-	for ; f.callsLeft > 0; f.callsLeft-- {
+	for f.answered < f.mostCalls {
 		step := f.add(like, trajectory.KindModelCall, request.Model)
 		call, err := f.Model.Complete(ctx, request)
 		step.End, step.ModelCall = time.Now(), call
@@ -208,9 +222,21 @@ func (f *fork) loop(ctx context.Context, like *trajectory.Step, request trajecto
 			return "", err
 		}
 		request.Input = withResults(request.Input, call.Output, calls)
+		request.Settings.Extra = withoutForcedTool(request.Settings.Extra)
 	}
 	f.add(like, trajectory.KindStop, "stop").Stop = &trajectory.Stop{Reason: trajectory.StopMaxSteps}
 	return "", fmt.Errorf("the fork was stopped after %d model calls without an answer", f.answered)
+}
+
+// withoutForcedTool drops a tool_choice that names one tool. Kept for every call, it would never
+// let the model answer.
+func withoutForcedTool(extra string) string {
+	var fields map[string]json.RawMessage
+	if json.Unmarshal([]byte(extra), &fields) != nil || !bytes.Contains(fields["tool_choice"], []byte(`"name"`)) {
+		return extra
+	}
+	delete(fields, "tool_choice")
+	return canon.Marshal(fields)
 }
 
 // answerCalls adds a step for each call in a reply, with its result from the recording.
@@ -224,23 +250,17 @@ func (f *fork) answerCalls(turn *trajectory.Step) (calls []*trajectory.Step, err
 		if f.OneCall {
 			continue
 		}
-		if recorded := f.recording.next(step); recorded != nil {
+		switch recorded := f.recording.next(step); {
+		case recorded == nil:
+			err = cmp.Or(err, notRecorded(step, noResult))
+		case f.recording.needsApproval[recorded]:
+			err = cmp.Or(err, notRecorded(step, "its recorded result followed an approval, which a fork does not reuse"))
+		default:
 			step.ToolCall.Result, step.ToolCall.Outcome = resultOf(recorded), recorded.ToolCall.Outcome
 			step.Origin, step.Error, step.ErrorClass = trajectory.OriginRecorded, recorded.Error, recorded.ErrorClass
-		} else if err == nil {
-			err = notRecorded(step)
 		}
 	}
 	return calls, err
-}
-
-func notRecorded(step *trajectory.Step) error {
-	arguments := ""
-	if step.ToolCall.Arguments != nil {
-		arguments = *step.ToolCall.Arguments
-	}
-	return fmt.Errorf("the model called %s(%s), and %w; replay the fork from that call with a tool result",
-		text.Line(step.Name, 80), text.Line(arguments, 200), ErrNotRecorded)
 }
 
 func (f *fork) add(like *trajectory.Step, kind trajectory.Kind, name string) *trajectory.Step {

@@ -40,19 +40,31 @@ func Locate(run *trajectory.Run, step *trajectory.Step) (*Point, error) {
 		return nil, err
 	}
 	for _, sibling := range p.calls() {
-		if sibling != step && resultOf(sibling) == nil {
-			return nil, fmt.Errorf("the call to %s that was made together with this one has no recorded result; fork at the model call before them", text.Line(sibling.Name, 80))
+		if sibling.ToolCall.Arguments == nil {
+			return nil, fmt.Errorf("the trace leaves out the arguments of the call to %s; turn on content capture", text.Line(sibling.Name, 80))
+		}
+		if resultOf(sibling) == nil && resultOf(step) != nil {
+			return nil, fmt.Errorf("the call to %s that was made together with this one has no recorded result; fork at that call and give it one", text.Line(sibling.Name, 80))
 		}
 	}
 	return p, nil
 }
 
+// nextTurn prefers a model call of the step's own agent, or of one around it, to one made inside
+// another step.
 func nextTurn(run *trajectory.Run, from *trajectory.Step) *trajectory.Step {
+	at := slices.Index(run.Steps, from)
+	around := map[string]bool{"": true, from.ParentID: true}
+	for _, step := range slices.Backward(run.Steps[:at]) {
+		if around[step.ID] {
+			around[step.ParentID] = true
+		}
+	}
 	var nested *trajectory.Step
-	for _, step := range run.Steps[slices.Index(run.Steps, from):] {
+	for _, step := range run.Steps[at:] {
 		switch {
 		case step.ModelCall == nil:
-		case step.ParentID == from.ParentID:
+		case around[step.ParentID]:
 			return step
 		case nested == nil:
 			nested = step

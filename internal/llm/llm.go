@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/backstep-dev/backstep/internal/text"
 	"github.com/backstep-dev/backstep/trajectory"
 )
 
@@ -75,6 +76,9 @@ func (p *Provider) Serves(model string) bool { return p.models.MatchString(model
 // Complete sends the call's request and returns a copy of the call with the reply. Errors never
 // hold the key.
 func (p *Provider) Complete(ctx context.Context, call trajectory.ModelCall) (*trajectory.ModelCall, error) {
+	if !p.Serves(call.Model) {
+		return nil, fmt.Errorf("provider %s: its models do not include %s", p.Name, text.Line(call.Model, 80))
+	}
 	call.Provider = p.Name
 	if err := p.chat.complete(ctx, &call); err != nil {
 		cause := err.Error()

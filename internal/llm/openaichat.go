@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"net/url"
 	"strings"
@@ -13,6 +14,7 @@ import (
 	"github.com/openai/openai-go/v3"
 	"github.com/openai/openai-go/v3/option"
 	"github.com/openai/openai-go/v3/packages/respjson"
+	"github.com/tidwall/gjson"
 
 	"github.com/backstep-dev/backstep/trajectory"
 )
@@ -57,15 +59,9 @@ func (c *openAIChat) complete(ctx context.Context, call *trajectory.ModelCall) e
 	if err != nil {
 		return fmt.Errorf("the recorded request cannot be written as JSON: %w", err)
 	}
-	completion, err := c.service.New(ctx, openai.ChatCompletionNewParams{}, option.WithRequestBody("application/json", body))
-	if refusal, ok := errors.AsType[*openai.Error](err); ok {
-		return fmt.Errorf("answered %d %s: %s", refusal.StatusCode, http.StatusText(refusal.StatusCode), cmp.Or(refusal.Message, refusal.RawJSON(), "no reason given"))
-	}
+	completion, err := c.send(ctx, body)
 	if err != nil {
 		return err
-	}
-	if completion == nil || len(completion.Choices) == 0 {
-		return errors.New("the reply holds no choices; check that base_url is that of a Chat Completions API")
 	}
 	choice := completion.Choices[0]
 	call.ResponseModel, call.FinishReason = completion.Model, trajectory.FinishReason(choice.FinishReason)
@@ -80,6 +76,34 @@ func (c *openAIChat) complete(ctx context.Context, call *trajectory.ModelCall) e
 	return nil
 }
 
+// send returns a completion that has a choice. It reads failures itself, since the client knows
+// only OpenAI's shape for them.
+func (c *openAIChat) send(ctx context.Context, request []byte) (*openai.ChatCompletion, error) {
+	var response *http.Response
+	_, err := c.service.New(ctx, openai.ChatCompletionNewParams{}, option.WithRequestBody("application/json", request),
+		option.WithResponseInto(&response), option.WithResponseBodyInto(&response))
+	if response == nil || ctx.Err() != nil {
+		return nil, cmp.Or(err, ctx.Err())
+	}
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+		return nil, fmt.Errorf("the reply is over %d MiB", maxReplyBytes>>20)
+	} else if err != nil {
+		return nil, err
+	}
+	// Some gateways report a failure in the body of a 200.
+	if failure := gjson.GetBytes(body, "error"); response.StatusCode >= http.StatusMultipleChoices || failure.IsObject() || failure.Str != "" {
+		reason := cmp.Or(failure.Get("message").Str, failure.Str, gjson.GetBytes(body, "message").Str, strings.TrimSpace(string(body)), "no reason given")
+		return nil, fmt.Errorf("answered %d %s: %s", response.StatusCode, http.StatusText(response.StatusCode), reason)
+	}
+	completion := &openai.ChatCompletion{}
+	if json.Unmarshal(body, completion) != nil || len(completion.Choices) == 0 {
+		return nil, errors.New("the reply holds no choices; check that base_url is that of a Chat Completions API")
+	}
+	return completion, nil
+}
+
 func reported(tokens int64, field respjson.Field) *int64 {
 	if !field.Valid() {
 		return nil
@@ -89,7 +113,15 @@ func reported(tokens int64, field respjson.Field) *int64 {
 
 func chatReply(reply openai.ChatCompletionMessage) *trajectory.Message {
 	message := &trajectory.Message{Role: trajectory.RoleAssistant}
-	if text := cmp.Or(reply.Content, reply.Refusal); text != "" {
+	text := cmp.Or(reply.Content, reply.Refusal)
+	// Mistral's reasoning models answer with a list of parts.
+	if content := gjson.Parse(reply.JSON.Content.Raw()); content.IsArray() {
+		text = ""
+		for _, part := range content.Get(`#(type=="text")#.text`).Array() {
+			text += part.Str
+		}
+	}
+	if text != "" {
 		message = trajectory.TextMessage(trajectory.RoleAssistant, text)
 	}
 	for _, call := range reply.ToolCalls {

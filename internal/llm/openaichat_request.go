@@ -2,8 +2,8 @@ package llm
 
 import (
 	"encoding/json"
+	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/tidwall/gjson"
@@ -30,7 +30,7 @@ func chatRequest(call *trajectory.ModelCall, limitField string) object {
 	if len(call.Tools) > 0 {
 		body["tools"] = chatTools(call.Tools)
 		extras = append(extras, "parallel_tool_calls")
-		if choice := gjson.Get(settings.Extra, "tool_choice"); choice.Type == gjson.String || choice.Get("function").Exists() {
+		if choice := gjson.Get(settings.Extra, "tool_choice"); slices.Contains([]string{"auto", "none", "required"}, choice.Str) || choice.Get("function").Exists() {
 			extras = append(extras, "tool_choice")
 		}
 	}
@@ -63,49 +63,73 @@ func chatTools(tools []trajectory.Tool) []object {
 	return definitions
 }
 
-// chatMessages makes up ids for calls and results that were recorded without them.
+// conversation writes messages in the order that the API demands: each reply's calls in one
+// message, and their results straight after it.
+type conversation struct {
+	messages []object
+	// calls are those of the latest message, and waiting those with no result yet.
+	calls   []object
+	waiting []callID
+	used    map[string]bool
+}
+
+// callID is a call's id as it was recorded and as it is sent. They differ when the recorded one is
+// empty or used twice, which providers refuse.
+type callID struct{ recorded, sent string }
+
 func chatMessages(messages []*trajectory.Message) []object {
-	var written []object
-	var waiting []string
-	for i, m := range messages {
-		if m.Role == trajectory.RoleTool {
-			for _, result := range m.PartsOf(trajectory.PartToolResult) {
-				id := result.CallID
-				if len(waiting) > 0 {
-					answered := max(0, slices.Index(waiting, id))
-					id = waiting[answered]
-					waiting = append(waiting[:answered], waiting[answered+1:]...)
-				}
-				written = append(written, object{"role": "tool", "tool_call_id": id, "content": result.Content})
-			}
-			continue
+	c := conversation{used: map[string]bool{}}
+	for _, m := range messages {
+		if m.Role == trajectory.RoleAssistant {
+			c.addMessage(m)
 		}
-		message := object{"role": m.Role, "content": chatContent(m)}
+		for _, result := range m.PartsOf(trajectory.PartToolResult) {
+			c.addResult(result)
+		}
+		if m.Role != trajectory.RoleAssistant && m.Role != trajectory.RoleTool {
+			c.addMessage(m)
+		}
+	}
+	return c.messages
+}
+
+func (c *conversation) addMessage(m *trajectory.Message) {
+	content, calls := chatContent(m), m.PartsOf(trajectory.PartToolCall)
+	switch {
+	case content == "" && calls == nil && (m.Role == trajectory.RoleAssistant || m.PartsOf(trajectory.PartToolResult) != nil):
+		// It holds only reasoning, or only results.
+		return
+	case content == "" && calls != nil && c.calls != nil:
+		// Some APIs give each call of one reply as a message of its own.
+	default:
+		if content == "" && calls != nil {
+			content = nil
+		}
+		message := object{"role": m.Role, "content": content}
 		if m.Name != "" {
 			message["name"] = m.Name
 		}
-		var calls []object
-		for j, call := range m.PartsOf(trajectory.PartToolCall) {
-			if call.CallID == "" {
-				call.CallID = "call_" + strconv.Itoa(i) + "_" + strconv.Itoa(j)
-			}
-			waiting = append(waiting, call.CallID)
-			calls = append(calls, object{"id": call.CallID, "type": "function", "function": object{"name": call.ToolName, "arguments": call.Content}})
-		}
-		if calls != nil && message["content"] == "" {
-			message["content"] = nil
-			// Some APIs give each call of one reply as a message of its own.
-			if last := len(written) - 1; last >= 0 && written[last]["tool_calls"] != nil {
-				written[last]["tool_calls"] = append(written[last]["tool_calls"].([]object), calls...) //nolint:forcetypeassert // Set below.
-				continue
-			}
-		}
-		if calls != nil {
-			message["tool_calls"] = calls
-		}
-		written = append(written, message)
+		c.messages, c.calls = append(c.messages, message), nil
 	}
-	return written
+	for _, call := range calls {
+		id := call.CallID
+		for n := len(c.used); id == "" || c.used[id]; n++ {
+			id = fmt.Sprintf("call%05d", n) // Mistral takes only nine letters and digits.
+		}
+		c.used[id], c.waiting = true, append(c.waiting, callID{call.CallID, id})
+		c.calls = append(c.calls, object{"id": id, "type": "function", "function": object{"name": call.ToolName, "arguments": call.Content}})
+		c.messages[len(c.messages)-1]["tool_calls"] = c.calls
+	}
+}
+
+func (c *conversation) addResult(result trajectory.Part) {
+	id := result.CallID
+	if len(c.waiting) > 0 {
+		answered := max(0, slices.IndexFunc(c.waiting, func(call callID) bool { return call.recorded == id }))
+		id = c.waiting[answered].sent
+		c.waiting = slices.Delete(c.waiting, answered, answered+1)
+	}
+	c.messages, c.calls = append(c.messages, object{"role": "tool", "tool_call_id": id, "content": result.Content}), nil
 }
 
 // chatContent is a string, or a list of parts when the message holds media.
@@ -121,7 +145,7 @@ func chatContent(m *trajectory.Message) any {
 		case part.Type != trajectory.PartMedia:
 		case kind == "audio":
 			_, data, _ := strings.Cut(part.Content, ",")
-			parts = append(parts, object{"type": "input_audio", "input_audio": object{"data": data, "format": format}})
+			parts = append(parts, object{"type": "input_audio", "input_audio": object{"data": data, "format": strings.Replace(format, "mpeg", "mp3", 1)}})
 		case kind == "image" || kind == "":
 			parts = append(parts, object{"type": "image_url", "image_url": object{"url": part.Content}})
 		default:

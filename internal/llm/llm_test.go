@@ -1,0 +1,282 @@
+package llm
+
+import (
+	"context"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/backstep-dev/backstep/internal/canon"
+	"github.com/backstep-dev/backstep/trajectory"
+)
+
+const (
+	key   = "made-up-key-123"
+	hello = `{"model":"m-1","choices":[{"finish_reason":"stop","message":{"role":"assistant","content":"Hello."}}]}`
+)
+
+// server is a scripted provider that keeps what it was sent.
+type server struct {
+	*httptest.Server
+	mu      sync.Mutex
+	bodies  []string
+	headers []http.Header
+}
+
+func serve(t *testing.T, handle http.HandlerFunc) *server {
+	s := &server{}
+	s.Server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		s.mu.Lock()
+		s.bodies, s.headers = append(s.bodies, string(body)), append(s.headers, r.Header)
+		s.mu.Unlock()
+		if r.URL.Path != "/v1/chat/completions" {
+			t.Errorf("the path is %s", r.URL.Path)
+		}
+		w.Header().Set("Content-Type", "application/json")
+		w.Header().Set("Retry-After-Ms", "1")
+		handle(w, r)
+	}))
+	t.Cleanup(s.Close)
+	return s
+}
+
+func answer(status int, body string) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) {
+		w.WriteHeader(status)
+		_, _ = io.WriteString(w, body)
+	}
+}
+
+func (s *server) provider(t *testing.T) *Provider {
+	t.Helper()
+	p, err := New(Config{Name: "local", API: "openai-chat", BaseURL: s.URL + "/v1", APIKeyEnv: "MY_KEY"}, func(string) string { return key + "\n" })
+	if err != nil {
+		t.Fatal(err)
+	}
+	return p
+}
+
+func greeting() trajectory.ModelCall {
+	return trajectory.ModelCall{Model: "m", Input: []*trajectory.Message{trajectory.TextMessage(trajectory.RoleUser, "Hi")}}
+}
+
+func TestConfigFaultsAreNamed(t *testing.T) {
+	check := func(change func(*Config), want string) {
+		t.Helper()
+		config := Config{Name: "local", API: "openai-chat", BaseURL: "http://127.0.0.1:8000/v1"}
+		change(&config)
+		if _, err := New(config, func(string) string { return "" }); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), key) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+	check(func(c *Config) { c.Name = "" }, "name is missing")
+	check(func(c *Config) { c.API = "anthropic" }, "only openai-chat")
+	check(func(c *Config) { c.BaseURL = "" }, "base_url must be")
+	check(func(c *Config) { c.BaseURL = "localhost:8000/v1" }, "base_url must be")
+	check(func(c *Config) { c.APIKeyEnv = key }, "not the key itself")
+	check(func(c *Config) { c.APIKeyEnv = "MY_KEY" }, "MY_KEY, which is not set")
+}
+
+func TestOnlyListedModelsAreAsked(t *testing.T) {
+	s := serve(t, answer(http.StatusOK, hello))
+	p, err := New(Config{Name: "local", API: "openai-chat", BaseURL: s.URL + "/v1/", Models: []string{"gpt-4.1*", "org/small"}}, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for model, served := range map[string]bool{"gpt-4.1": true, "gpt-4.1-mini": true, "org/small": true, "gpt-401": false, "org/smaller": false} {
+		call, before := greeting(), len(s.bodies)
+		call.Model = model
+		if _, err := p.Complete(t.Context(), call); p.Serves(model) != served || (err == nil) != served || (len(s.bodies) > before) != served {
+			t.Errorf("%s: want served = %v, got %v", model, served, err)
+		}
+	}
+}
+
+func TestNothingIsTakenFromTheEnvironment(t *testing.T) {
+	other := serve(t, answer(http.StatusOK, hello))
+	t.Setenv("OPENAI_BASE_URL", other.URL+"/v1")
+	for _, name := range []string{"OPENAI_API_KEY", "OPENAI_ADMIN_KEY", "OPENAI_ORG_ID", "OPENAI_PROJECT_ID"} {
+		t.Setenv(name, "ambient")
+	}
+	t.Setenv("OPENAI_CUSTOM_HEADERS", "X-Extra: ambient")
+	s := serve(t, answer(http.StatusOK, hello))
+	keyless, err := New(Config{Name: "local", API: "openai-chat", BaseURL: s.URL + "/v1"}, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, p := range []*Provider{keyless, s.provider(t)} {
+		if _, err := p.Complete(t.Context(), greeting()); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if len(other.bodies) > 0 || strings.Contains(canon.Marshal(s.headers), "ambient") {
+		t.Errorf("the environment was used: %v", s.headers)
+	}
+	if without, with := s.headers[0].Get("Authorization"), s.headers[1].Get("Authorization"); without != "" || with != "Bearer "+key {
+		t.Errorf("the keys sent were %q and %q", without, with)
+	}
+}
+
+func TestRedirectsAreNotFollowed(t *testing.T) {
+	other := serve(t, answer(http.StatusOK, hello))
+	s := serve(t, func(w http.ResponseWriter, r *http.Request) {
+		http.Redirect(w, r, other.URL+r.URL.Path, http.StatusTemporaryRedirect)
+	})
+	if _, err := s.provider(t).Complete(t.Context(), greeting()); err == nil || !strings.Contains(err.Error(), "307") || len(other.bodies) > 0 {
+		t.Errorf("got %v, and %d requests elsewhere", err, len(other.bodies))
+	}
+}
+
+func TestReplyIsRead(t *testing.T) {
+	read := func(body string) *trajectory.ModelCall {
+		t.Helper()
+		call, err := serve(t, answer(http.StatusOK, body)).provider(t).Complete(t.Context(), greeting())
+		if err != nil {
+			t.Fatal(err)
+		}
+		return call
+	}
+	call := read(hello)
+	if call.Output.Text() != "Hello." || call.Provider != "local" || call.ResponseModel != "m-1" || call.FinishReason != trajectory.FinishStop || call.Usage != (trajectory.Usage{}) {
+		t.Errorf("the call is %+v", call)
+	}
+	call = read(`{"choices":[{"finish_reason":"tool_calls","message":{"content":null,"tool_calls":[
+		{"id":"a","type":"function","function":{"name":"f","arguments":"{\"n\": 9007199254740993"}},
+		{"function":{"name":"g","arguments":{"n":1}}}]}}],
+		"usage":{"prompt_tokens":10,"completion_tokens":0,"prompt_tokens_details":{"cached_tokens":8}}}`)
+	if parts := call.Output.Parts; len(parts) != 2 || parts[0].CallID != "a" || parts[0].Content != `{"n": 9007199254740993` || parts[1].ToolName != "g" || parts[1].Content != `{"n":1}` {
+		t.Errorf("the parts are %+v", parts)
+	}
+	if usage := canon.Marshal(call.Usage); usage != `{"Input":10,"Output":0,"CacheRead":8,"CacheWrite":null,"Reasoning":null}` {
+		t.Errorf("the usage is %s", usage)
+	}
+	if text := read(`{"choices":[{"message":{"refusal":"No."}}]}`).Output.Text(); text != "No." {
+		t.Errorf("a refusal reads %q", text)
+	}
+	if text := read(`{"choices":[{"message":{"content":[{"type":"thinking","thinking":"Hm."},{"type":"text","text":"Yes."}]}}]}`).Output.Text(); text != "Yes." {
+		t.Errorf("content in parts reads %q", text)
+	}
+}
+
+func TestFailuresNameTheirCauseAndNeverTheKey(t *testing.T) {
+	check := func(status int, body, want string, requests int) {
+		t.Helper()
+		s := serve(t, answer(status, body))
+		_, err := s.provider(t).Complete(t.Context(), greeting())
+		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), key) || len(err.Error()) > 700 || len(s.bodies) != requests {
+			t.Errorf("got %.800v after %d requests, want %q after %d", err, len(s.bodies), want, requests)
+		}
+	}
+	check(401, `{"error":{"message":"bad key `+key+`"}}`, "provider local: answered 401 Unauthorized: bad key [key]", 1)
+	check(429, `{"error":{"message":"slow down"}}`, "429 Too Many Requests: slow down", 3)
+	check(404, `{"error":"model not loaded"}`, "model not loaded", 1)
+	check(400, `{"object":"error","message":"context too long"}`, "400 Bad Request: context too long", 1)
+	check(422, `{"detail":"field required"}`, "field required", 1)
+	check(502, `<html>upstream is down`+strings.Repeat("!", 5000), "502 Bad Gateway: <html>upstream is down", 3)
+	check(500, ``, "500 Internal Server Error: no reason given", 3)
+	check(200, `{"error":{"message":"out of credit"}}`, "out of credit", 1)
+	check(200, `{"data":[]}`, "check that base_url", 1)
+	check(200, `null`, "check that base_url", 1)
+	check(200, `<html>`, "check that base_url", 1)
+	check(200, strings.Repeat(" ", maxReplyBytes)+hello, "over 32 MiB", 1)
+}
+
+func TestATransientFailureIsRetriedWithTheSameBody(t *testing.T) {
+	var s *server
+	s = serve(t, func(w http.ResponseWriter, r *http.Request) {
+		if len(s.bodies) == 1 {
+			w.WriteHeader(http.StatusServiceUnavailable)
+			return
+		}
+		answer(http.StatusOK, hello)(w, r)
+	})
+	if _, err := s.provider(t).Complete(t.Context(), greeting()); err != nil || len(s.bodies) != 2 || s.bodies[0] != s.bodies[1] {
+		t.Errorf("got %v after %q", err, s.bodies)
+	}
+}
+
+func TestCancellingEndsACall(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	s := serve(t, func(_ http.ResponseWriter, r *http.Request) {
+		cancel()
+		<-r.Context().Done()
+	})
+	if _, err := s.provider(t).Complete(ctx, greeting()); err == nil || !strings.Contains(err.Error(), "canceled") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func sent(t *testing.T, call trajectory.ModelCall) string {
+	t.Helper()
+	s := serve(t, answer(http.StatusOK, hello))
+	if _, err := s.provider(t).Complete(t.Context(), call); err != nil {
+		t.Fatal(err)
+	}
+	return s.bodies[0]
+}
+
+func TestSettingsAndSchemasAreSentAsRecorded(t *testing.T) {
+	const schema = `{"properties":{"z":{"maximum":9007199254740993},"a":{}}}`
+	call := greeting()
+	call.Tools = []trajectory.Tool{{Name: "f", Description: "Does f.", Schema: schema}, {Name: "g"}}
+	call.Settings = trajectory.Settings{
+		Temperature: new(0.0), MaxTokens: new(int64(50)), StopSequences: []string{"END"},
+		Extra: `{"tool_choice":"required","reasoning_effort":"low","stream":true,"n":5,"model":"other"}`,
+	}
+	want := `{"model":"m","messages":[{"role":"user","content":"Hi"}],"temperature":0,"max_tokens":50,"stop":["END"],"tool_choice":"required","reasoning_effort":"low",
+		"tools":[{"type":"function","function":{"name":"f","description":"Does f.","parameters":` + schema + `}},{"type":"function","function":{"name":"g"}}]}`
+	if body := sent(t, call); canon.Text(body) != canon.Text(want) || !strings.Contains(body, schema) {
+		t.Errorf("the body is %s", body)
+	}
+	for _, choice := range []string{`"any"`, `{"type":"tool","name":"f"}`} {
+		call.Settings.Extra = `{"tool_choice":` + choice + `}`
+		if body := sent(t, call); strings.Contains(body, "tool_choice") {
+			t.Errorf("another API's tool_choice is sent: %s", body)
+		}
+	}
+}
+
+func TestHistoriesOfOtherAPIsBecomeValidMessages(t *testing.T) {
+	type parts = []trajectory.Part
+	call := func(id string) trajectory.Part {
+		return trajectory.Part{Type: trajectory.PartToolCall, CallID: id, ToolName: "f", Content: "{}"}
+	}
+	result := func(id, text string) trajectory.Part {
+		return trajectory.Part{Type: trajectory.PartToolResult, CallID: id, Content: text}
+	}
+	text := trajectory.Part{Type: trajectory.PartText, Content: "text"}
+	message := func(role trajectory.Role, p ...trajectory.Part) *trajectory.Message {
+		return &trajectory.Message{Role: role, Parts: p}
+	}
+	check := func(want string, input ...*trajectory.Message) {
+		t.Helper()
+		var got []string
+		for _, m := range gjson.Get(sent(t, trajectory.ModelCall{Model: "m", Input: input}), "messages").Array() {
+			got = append(got, m.Get("role").Str+":"+m.Get("content").String()+m.Get("tool_calls.#.id").Raw+strings.TrimSuffix("@"+m.Get("tool_call_id").Str, "@"))
+		}
+		if got := strings.Join(got, " "); got != want {
+			t.Errorf("got  %s\nwant %s", got, want)
+		}
+	}
+	const assistant, tool, user = trajectory.RoleAssistant, trajectory.RoleTool, trajectory.RoleUser
+	check(`assistant:text["a","b"] tool:2@b tool:1@a`,
+		message(assistant, text, call("a")), message(assistant, trajectory.Part{Type: trajectory.PartReasoning, Content: "Hm."}), message(assistant, call("b")),
+		message(tool, result("b", "2"), result("a", "1")))
+	check(`assistant:["call00000","call00001"] tool:1@call00000 tool:2@call00001`,
+		message(assistant, call(""), call("")), message(tool, result("", "1"), result("", "2")))
+	check(`assistant:["a","call00001"] tool:1@a tool:2@call00001 assistant:["call00002"] tool:3@call00002`,
+		message(assistant, call("a"), call("a")), message(tool, result("a", "1"), result("a", "2")), message(assistant, call("a")), message(tool, result("a", "3")))
+	check(`assistant:["a"] tool:1@a user:text`, message(assistant, call("a"), result("a", "1")), message(user, text))
+	check(`user:[{"text":"text","type":"text"},{"image_url":{"url":"data:image/png;base64,AA"},"type":"image_url"},{"input_audio":{"data":"BB","format":"mp3"},"type":"input_audio"}]`,
+		message(user, parts{
+			text,
+			{Type: trajectory.PartMedia, MediaType: "image/png", Content: "data:image/png;base64,AA"},
+			{Type: trajectory.PartMedia, MediaType: "audio/mpeg", Content: "data:audio/mpeg;base64,BB"},
+		}...))
+}
