@@ -1,16 +1,21 @@
 package app
 
 import (
+	"cmp"
 	"fmt"
 	"os"
+	"path/filepath"
 
 	"github.com/backstep-dev/backstep/internal/llm"
+	"github.com/backstep-dev/backstep/internal/policy"
 	"github.com/backstep-dev/backstep/internal/yamlfile"
 )
 
 // config is the file given to --config.
 type config struct {
 	Providers []llm.Config `yaml:"providers"`
+	// Policy is a path, written relative to the config file.
+	Policy string `yaml:"policy"`
 }
 
 func readConfig(path string) (config, error) {
@@ -19,7 +24,19 @@ func readConfig(path string) (config, error) {
 		return c, nil
 	}
 	err := yamlfile.Read(path, &c)
+	if c.Policy != "" && !filepath.IsAbs(c.Policy) {
+		c.Policy = filepath.Join(filepath.Dir(path), c.Policy)
+	}
 	return c, err
+}
+
+// policy loads the file that the flag names, or else the config's. Without either it is nil.
+func (c config) policy(flag string) (*policy.Policy, error) {
+	path := cmp.Or(flag, c.Policy)
+	if path == "" {
+		return nil, nil //nolint:nilnil // A nil policy is an empty one.
+	}
+	return policy.Load(path)
 }
 
 func (c config) providers() ([]*llm.Provider, error) {

@@ -20,6 +20,7 @@ import (
 	"github.com/backstep-dev/backstep/grading"
 	"github.com/backstep-dev/backstep/ingest"
 	"github.com/backstep-dev/backstep/internal/llm"
+	"github.com/backstep-dev/backstep/internal/policy"
 	"github.com/backstep-dev/backstep/internal/settle"
 	"github.com/backstep-dev/backstep/replay"
 	"github.com/backstep-dev/backstep/store"
@@ -47,6 +48,7 @@ type process struct {
 	metrics   *prometheus.Registry
 	listeners listeners
 	store     *store.Store
+	policy    *policy.Policy
 	// providers serve users' projects, and demoProvider the demo's alone.
 	providers    []*llm.Provider
 	demoProvider *llm.Provider
@@ -99,6 +101,9 @@ func (p *process) start(ctx context.Context) error {
 	config, err := readConfig(p.Config)
 	if err != nil {
 		return err
+	}
+	if p.policy, err = config.policy(p.Policy); err != nil {
+		return fmt.Errorf("policy: %w", err)
 	}
 	if p.dashboard != nil {
 		if p.providers, err = config.providers(); err != nil {
@@ -159,7 +164,7 @@ func (p *process) closeOnStop(what string, closer func() error) {
 
 // assemble and evaluate are the one reading of a trace that lists, pages and replays share.
 func (p *process) assemble(t *dialect.Trace, idle bool) *trajectory.Run {
-	return dialect.Assemble(t, dialect.Options{Idle: idle})
+	return dialect.Assemble(t, dialect.Options{Idle: idle, Tools: p.policy.Tools})
 }
 
 func (p *process) evaluate(run *trajectory.Run, reference *grading.Reference) grading.Report {
