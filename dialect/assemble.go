@@ -26,6 +26,8 @@ type assembly struct {
 	run      *trajectory.Run
 	// truncated is set when some content broke off.
 	truncated bool
+	// exchanges holds, by span id, the model calls that a later one may continue.
+	exchanges map[string]exchange
 }
 
 // Assemble reads a trace as a run. The same spans give the same run, in any order and however

@@ -13,7 +13,8 @@ import (
 )
 
 // Encode writes a finished run as the spans of a trace, in the GenAI conventions and our own
-// attributes. Assembling them gives the same steps, under new ids.
+// attributes. Assembling them gives the same steps, under new ids. The root comes first, and then
+// one span for each step but an inferred stop, in order.
 func Encode(run *trajectory.Run, id pcommon.TraceID) ptrace.Traces {
 	traces := ptrace.NewTraces()
 	resource := traces.ResourceSpans().AppendEmpty()
@@ -43,8 +44,10 @@ type encoder struct {
 	id    pcommon.TraceID
 	spans ptrace.SpanSlice
 	// clock is the start of the latest span. Each starts after it, so that time keeps their order.
+	// In a run with no times it stays unset, and the ids keep the order.
 	clock   pcommon.Timestamp
 	written map[*trajectory.Message]string
+	prompts promptChain
 }
 
 func (e *encoder) span(name string, start, end time.Time) ptrace.Span {
@@ -54,7 +57,9 @@ func (e *encoder) span(name string, start, end time.Time) ptrace.Span {
 	span.SetTraceID(e.id)
 	span.SetSpanID(id)
 	span.SetName(name)
-	e.clock = max(e.clock+1, timestampOf(start))
+	if e.clock > 0 || !start.IsZero() {
+		e.clock = max(e.clock+1, timestampOf(start))
+	}
 	span.SetStartTimestamp(e.clock)
 	span.SetEndTimestamp(max(e.clock, timestampOf(end)))
 	return span
@@ -103,6 +108,7 @@ func (e *encoder) step(step *trajectory.Step, parent pcommon.SpanID) ptrace.Span
 	}
 	switch {
 	case step.ModelCall != nil:
+		e.prompt(w, step.ModelCall, span.SpanID())
 		e.modelCall(w, step.ModelCall)
 	case step.ToolCall != nil:
 		w.text("gen_ai.operation.name", "execute_tool")
@@ -133,12 +139,8 @@ func (e *encoder) modelCall(w writer, call *trajectory.ModelCall) {
 	w.text("gen_ai.response.model", call.ResponseModel)
 	w.text("gen_ai.prompt.name", call.PromptName)
 	w.text("gen_ai.prompt.version", call.PromptVersion)
-	w.text("gen_ai.input.messages", e.messages(call.Input...))
 	if call.Output != nil {
 		w.text("gen_ai.output.messages", e.messages(call.Output))
-	}
-	if call.Tools != nil {
-		w.text("gen_ai.tool.definitions", message.WriteTools(call.Tools))
 	}
 	if call.FinishReason != "" {
 		w.list("gen_ai.response.finish_reasons", []string{string(call.FinishReason)})

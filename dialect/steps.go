@@ -93,6 +93,7 @@ func (a *assembly) step(n *node, s scope) *trajectory.Step {
 	switch n.kind {
 	case trajectory.KindModelCall:
 		step.ModelCall = a.modelCall(n, s)
+		a.continuePrompt(n, step.ModelCall)
 		step.Name = cmp.Or(step.ModelCall.Model, step.ModelCall.ResponseModel, step.Name)
 		return step
 	case trajectory.KindToolCall:

@@ -19,6 +19,8 @@ type Span struct {
 	ptrace.Span
 	Resource pcommon.Resource
 	Scope    pcommon.InstrumentationScope
+
+	ResourceSchemaURL, ScopeSchemaURL string
 }
 
 // Log is a log record with its place in the request that brought it. Some emitters give all the
@@ -30,4 +32,9 @@ type Log struct {
 	// Request is the same for records that came together, also when they are sent again.
 	Request  uint64
 	Position uint32
+
+	ResourceSchemaURL, ScopeSchemaURL string
 }
+
+// OrderedLogs returns the trace's log records in the order in which they are read.
+func (t *Trace) OrderedLogs() []Log { return orderLogs(t.Logs) }

@@ -143,12 +143,16 @@ func (r *storedRecord) addTo(t *Trace, unpacker *pack.Unpacker) error {
 	}
 	if r.isSpan {
 		span, err := unpacker.Span(r.body)
-		t.Spans = append(t.Spans, dialect.Span{Span: span, Resource: emitter.Resource, Scope: emitter.Scope})
+		t.Spans = append(t.Spans, dialect.Span{
+			Span: span, Resource: emitter.Resource, Scope: emitter.Scope,
+			ResourceSchemaURL: emitter.ResourceSchemaURL, ScopeSchemaURL: emitter.ScopeSchemaURL,
+		})
 		return err
 	}
 	log, err := unpacker.Log(r.body)
 	t.Logs = append(t.Logs, dialect.Log{
 		LogRecord: log, Resource: emitter.Resource, Scope: emitter.Scope, Request: r.request, Position: r.position,
+		ResourceSchemaURL: emitter.ResourceSchemaURL, ScopeSchemaURL: emitter.ScopeSchemaURL,
 	})
 	return err
 }

@@ -53,7 +53,7 @@ func validValue(kind protoreflect.Kind, value protoreflect.Value) (fixed protore
 func Count(n int) int32 { return int32(min(n, math.MaxInt32)) } //nolint:gosec // Capped.
 
 func timestamp(t time.Time) *timestamppb.Timestamp {
-	if t.IsZero() {
+	if t.IsZero() || t.Equal(time.Unix(0, 0)) { // OTLP writes an unknown time as 0.
 		return nil
 	}
 	return timestamppb.New(t)
