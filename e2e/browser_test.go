@@ -265,6 +265,10 @@ func TestBrowserPages(t *testing.T) {
 		b.click(".segments a", "Sample 2")
 		b.see(".segments a[aria-current]", "Sample 2")
 		b.see("#fork .answer", "The order is shipped")
+		b.click(".title a", "Try another edit")
+		if prompt := await[string](b, "the form", `document.querySelector("[name=system_prompt]")?.value`); prompt != "Be kind." {
+			t.Errorf("the next attempt starts from %q", prompt)
+		}
 	})
 
 	t.Run("the chosen theme is kept", func(t *testing.T) {
@@ -285,6 +289,7 @@ func TestBrowserPages(t *testing.T) {
 		b.click("#rows .row")
 		b.see("#toast", `this run has no step "gone"`)
 		b.see("#detail .position", "step 2 of 5")
+		b.see("#rows .row[aria-current] .n", "2")
 		b.open(s.URL + "/runs/" + newTrace(404).id.String())
 		b.see(".blank", "Not found", "no run "+newTrace(404).id.String())
 		if complaints := b.complaints(); strings.Count(complaints, "status of 404") != 2 || strings.Count(complaints, "\n") != 2 {

@@ -197,7 +197,7 @@ func usageFacts(input, cacheRead, cacheWrite, output, reasoning *int64, usd *flo
 
 // clock gives the time of day, or "" when it is unknown.
 func clock(t *timestamppb.Timestamp) string {
-	if t == nil {
+	if t.GetSeconds() == 0 {
 		return ""
 	}
 	return t.AsTime().Format("15:04:05.000 UTC")

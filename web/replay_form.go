@@ -136,6 +136,17 @@ func (f *replayForm) fill(posted url.Values) {
 	}
 }
 
+// asPosted gives the form that would start a replay again.
+func asPosted(replay *pb.Replay) url.Values {
+	posted := url.Values{"samples": {unlessZero(replay.GetSamples())}}
+	for _, field := range editFields {
+		if value := field.in(replay.GetEdit()); value != nil {
+			posted.Set(field.name, *value)
+		}
+	}
+	return posted
+}
+
 func (f *replayForm) request() (*pb.CreateReplayRequest, error) {
 	samples, err := strconv.ParseInt(f.samples, 10, 32)
 	if err != nil || samples < 1 || samples > maxSamples {
@@ -157,6 +168,13 @@ func (s *server) showReplayForm(c echo.Context) error {
 	form, err := s.loadReplayForm(c)
 	if err != nil {
 		return err
+	}
+	if id := c.QueryParam("like"); id != "" {
+		earlier, err := s.Replays.GetReplay(c.Request().Context(), &pb.GetReplayRequest{Id: id, Project: form.project})
+		if err != nil {
+			return err
+		}
+		form.fill(asPosted(earlier))
 	}
 	return render(c, http.StatusOK, runPage(form.runView, s.loadForks(c, form.runView), replayPane(form), false))
 }

@@ -43,10 +43,14 @@
     const { response, text } = event.detail.ctx;
     if (response.status < 400) return toast("");
     event.preventDefault();
+    restoreSelection();
     const explained = response.headers.get("Content-Type")?.startsWith("text/plain");
     toast(explained ? text : `The server answered with status ${response.status}.`);
   });
-  document.addEventListener("htmx:error", () => toast("Backstep cannot be reached. What you see may be out of date."));
+  document.addEventListener("htmx:error", () => {
+    restoreSelection();
+    toast("Backstep cannot be reached. What you see may be out of date.");
+  });
 
   /** @param {HTMLButtonElement} button */
   async function copy(button) {
@@ -70,6 +74,14 @@
     row.setAttribute("aria-current", "true");
   }
 
+  /** @type {Element | null} The row that the pane still shows while another loads. */
+  let shownRow = null;
+
+  function restoreSelection() {
+    if (shownRow) markSelected(shownRow);
+    shownRow = null;
+  }
+
   /** @param {1 | -1} direction */
   function moveSelection(direction) {
     const from = selectedRow()?.closest("li");
@@ -90,6 +102,7 @@
     const source = event.detail.ctx.sourceElement;
     if (source.matches("#rows .row")) {
       if (hasUnsentEdit() && !confirm("Leave the replay form and discard your edit?")) return event.preventDefault();
+      shownRow ??= selectedRow();
       markSelected(source);
     }
     // A refresh waits while nobody looks, while the pane loads, and while the reader selects text.
@@ -111,8 +124,9 @@
   });
 
   document.addEventListener("htmx:after:swap", (event) => {
-    const { target, sourceEvent } = event.detail.ctx;
+    const { target, sourceElement, sourceEvent } = event.detail.ctx;
     if (target?.id !== "detail") return;
+    shownRow = selectedRow() === sourceElement ? null : sourceElement;
     if (stacked.matches ? sourceEvent.isTrusted : target.getBoundingClientRect().top < 0) target.scrollIntoView();
   });
 
