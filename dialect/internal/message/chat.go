@@ -1,6 +1,8 @@
 package message
 
 import (
+	"cmp"
+	"slices"
 	"strings"
 
 	"github.com/tidwall/gjson"
@@ -14,10 +16,15 @@ func chatDocument(d *decoder, o Object) bool {
 	switch {
 	case o.Has("role"):
 		d.message(roleOf(o.Text("role")), o)
-	case o.Get("messages").IsArray():
-		d.valueAs(trajectory.RoleSystem, o.Get("system"))
+	case o.Get("messages").IsArray() || o.Get("messages").IsObject():
+		d.valueAs(trajectory.RoleSystem, o.Get("system", "instructions"))
 		d.value(o.Get("messages"))
-		d.request(o)
+		d.request(slices.Concat(o, o.Object("config", "generation_kwargs")))
+	case o.Get("tool_calls").IsArray() || o.Has("content") && o.Has("finish_reason"):
+		d.message(trajectory.RoleAssistant, o)
+	case o.Has("tool.name"):
+		// any-agent lists a reply's calls under the names of span attributes.
+		d.add(trajectory.RoleAssistant, "", []trajectory.Part{callPart("", o.Text("tool.name"), o.Get("tool.args"))})
 	default:
 		return false
 	}
@@ -25,12 +32,13 @@ func chatDocument(d *decoder, o Object) bool {
 }
 
 func roleOf(name string) trajectory.Role {
-	switch name = strings.ToLower(name); name {
+	// Python may print a role as MessageRole.USER.
+	switch name = strings.ToLower(name[strings.LastIndexByte(name, '.')+1:]); name {
 	case "system", "developer":
 		return trajectory.RoleSystem
-	case "human":
+	case "human", "tool-response":
 		return trajectory.RoleUser
-	case "model", "ai":
+	case "model", "ai", "chatbot", "tool-call":
 		return trajectory.RoleAssistant
 	case "function":
 		return trajectory.RoleTool
@@ -38,13 +46,19 @@ func roleOf(name string) trajectory.Role {
 	return trajectory.Role(name)
 }
 
+func isRole(role trajectory.Role) bool {
+	return role == trajectory.RoleSystem || role == trajectory.RoleUser || role == trajectory.RoleAssistant || role == trajectory.RoleTool
+}
+
 func (d *decoder) message(role trajectory.Role, o Object) {
-	content := o.Get("parts", "content")
+	content := o.Get("parts", "content", "blocks")
+	if content.Raw == "[]" && o.Has("content") {
+		content = o.Get("content")
+	}
 	parts := d.parts(content)
-	if role == trajectory.RoleTool && !holdsResult(parts) {
-		result := resultPart(o.Text("tool_call_id", "id"), o.Text("name"), content)
-		result.IsError = o.Text("status") == "error" || o.Get("is_error").Bool()
-		d.add(role, "", []trajectory.Part{result})
+	// OpenInference keeps Anthropic's role for a result, and only adds the id of its call.
+	if (role == trajectory.RoleTool || role == trajectory.RoleUser && o.Has("tool_call_id")) && !holdsResult(parts) {
+		d.result(o, content)
 		return
 	}
 	if reasoning := o.Get("reasoning_content", "reasoning"); reasoning.Str != "" {
@@ -55,14 +69,28 @@ func (d *decoder) message(role trajectory.Role, o Object) {
 	}
 	// A message that has calls among its parts may list them again.
 	if len((&trajectory.Message{Parts: parts}).PartsOf(trajectory.PartToolCall)) == 0 {
-		for _, call := range o.Get("tool_calls", "function_call").Array() {
+		for _, call := range slices.Concat(o.Get("tool_calls", "toolCalls").Array(), o.Get("function_call").Array()) {
 			parts = append(parts, listedCall(ParseObject(call)))
 		}
 	}
-	if reason := o.Text("finish_reason"); reason != "" {
-		d.FinishReason = reason
+	if role == trajectory.RoleAssistant {
+		about := slices.Concat(o, o.Object("meta"))
+		d.FinishReason = cmp.Or(about.Text("finish_reason", "stop_reason"), d.FinishReason)
+		d.Model = cmp.Or(about.Text("model", "model_name"), d.Model)
+		FillUsage(&d.Usage, ReadUsage(about.Object("usage", "token_usage", "tokenUsage")))
 	}
 	d.add(role, o.Text("name"), parts)
+}
+
+func (d *decoder) result(o Object, content gjson.Result) {
+	// Langfuse appends a LangChain model's tool definitions to its prompt, as tool messages.
+	if definition := ParseObject(content); len(o) == 2 && (definition.Object("function").Has("name") || definition.Has("input_schema")) {
+		d.Tools = append(d.Tools, d.tool(content)...)
+		return
+	}
+	result := resultPart(o.Text("tool_call_id", "id"), o.Text("name"), content)
+	result.IsError = o.Text("status") == "error" || o.Get("is_error").Bool()
+	d.add(trajectory.RoleTool, "", []trajectory.Part{result})
 }
 
 func holdsResult(parts []trajectory.Part) bool {
@@ -76,17 +104,19 @@ func holdsResult(parts []trajectory.Part) bool {
 
 // listedCall reads an element of tool_calls.
 func listedCall(o Object) trajectory.Part {
-	id := o.Text("id")
+	id := o.Text("toolCallId", "tool_call_id", "id")
 	if function := o.Object("function", "custom"); function != nil {
 		o = function
 	}
-	return callPart(id, o.Text("name"), o.Get("arguments", "args", "input"))
+	return callPart(id, o.Text("name", "toolName", "tool_name"), o.Get("arguments", "args", "input", "tool_kwargs"))
 }
 
 // request reads the fields that stand beside a request's messages.
 func (d *decoder) request(o Object) {
 	d.Model = o.Text("model")
 	if tools := o.Get("tools", "functions"); tools.IsArray() {
+		d.Tools = d.ReadTools(tools.Raw)
+	} else if tools := o.Object("toolConfig").Get("tools"); tools.IsArray() {
 		d.Tools = d.ReadTools(tools.Raw)
 	}
 	d.Settings = ReadSettings(o)
@@ -111,7 +141,7 @@ func ReadSettings(o Object) trajectory.Settings {
 	}
 	var extra []string
 	for _, name := range replayedFields {
-		if value := o.Get(name); value.Exists() {
+		if value := o.Get(name); value.Exists() && value.Raw != `""` {
 			extra = append(extra, `"`+name+`":`+value.Raw)
 		}
 	}
@@ -121,8 +151,11 @@ func ReadSettings(o Object) trajectory.Settings {
 	return settings
 }
 
-// chatPart reads a text part that has no type, or one that no other shape claims.
+// chatPart reads a text or a call that has no type, or one that no other shape claims.
 func chatPart(o Object) (trajectory.Part, bool) {
+	if len(o) == 3 && o.Has("id") && o.Has("name") && o.Has("arguments") || o.Text("block_type") == "tool_call" {
+		return listedCall(o), true
+	}
 	text := o.Get("text")
 	if text.Type != gjson.String {
 		return trajectory.Part{}, false
@@ -146,13 +179,13 @@ func chatTool(o Object) ([]trajectory.Tool, bool) {
 // ResultText returns a tool's result as text, without the content blocks that carried it.
 func ResultText(result gjson.Result) string {
 	if !result.IsArray() {
-		return textOf(result)
+		return TextOf(result)
 	}
 	var texts []string
 	for _, element := range result.ForEach {
 		block := ParseObject(element)
 		kind := block.Text("type")
-		isText := len(block) == 2 && (kind == "text" || kind == "input_text" || kind == "output_text")
+		isText := len(block) == 2 && (kind == "text" || strings.HasSuffix(kind, "_text") || kind == "textBlock" || kind == "jsonBlock")
 		isBare := len(block) == 1 && block.Has("text", "json")
 		if !isText && !isBare {
 			return result.Raw

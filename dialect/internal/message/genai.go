@@ -2,6 +2,7 @@ package message
 
 import (
 	"encoding/json"
+	"strings"
 
 	"github.com/backstep-dev/backstep/internal/canon"
 	"github.com/backstep-dev/backstep/trajectory"
@@ -11,18 +12,20 @@ import (
 func genAIPart(o Object) (trajectory.Part, bool) {
 	switch kind := o.Text("type"); {
 	case kind == "text" && o.Has("content"):
-		return textPart(o.Text("content")), true
+		return textOrPrintedCall(o.Text("content")), true
 	case kind == "reasoning" && o.Has("content"):
 		return reasoningPart(o.Text("content")), true
-	case kind == "tool_call":
+	case kind == "tool_call" && o.Has("name"):
 		// Where both are given, id names an item of the Responses API and call_id the call.
-		return callPart(o.Text("call_id", "id"), o.Text("name"), o.Get("arguments", "args")), true
-	case kind == "tool_call_response":
+		return callPart(o.Text("call_id", "id"), o.Text("name"), o.Get("arguments", "args")), !o.Get("builtin").Bool()
+	case kind == "tool_call_response" && !o.Get("builtin").Bool():
 		part := resultPart(o.Text("call_id", "id"), o.Text("name"), o.Get("response", "result"))
 		part.IsError = o.Get("is_error").Bool()
 		return part, true
-	case kind == "blob":
-		return inlineMediaPart(o.Text("mime_type"), o.Text("content")), true
+	case kind == "blob", kind == "binary":
+		return inlineMediaPart(o.Text("mime_type", "media_type"), o.Text("content")), o.Has("content")
+	case strings.HasSuffix(kind, "-url"):
+		return mediaPart("", o.Text("url")), o.Has("url")
 	case kind == "uri":
 		return mediaPart(o.Text("mime_type"), o.Text("uri")), true
 	}

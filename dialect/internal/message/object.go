@@ -3,6 +3,7 @@ package message
 import (
 	"math"
 	"strconv"
+	"strings"
 
 	"github.com/tidwall/gjson"
 
@@ -41,11 +42,20 @@ func (o Object) Get(keys ...string) gjson.Result {
 	return gjson.Result{}
 }
 
+// All yields the fields in order.
+func (o Object) All(yield func(key string, value gjson.Result) bool) {
+	for _, f := range o {
+		if !yield(f.key, f.value) {
+			return
+		}
+	}
+}
+
 // Has reports whether one of the keys is present and not null.
 func (o Object) Has(keys ...string) bool { return o.Get(keys...).Exists() }
 
-// Text returns a string's content, or any other value's JSON.
-func (o Object) Text(keys ...string) string { return textOf(o.Get(keys...)) }
+// Text is TextOf for a field.
+func (o Object) Text(keys ...string) string { return TextOf(o.Get(keys...)) }
 
 // Object returns a nested object.
 func (o Object) Object(keys ...string) Object { return ParseObject(o.Get(keys...)) }
@@ -56,7 +66,8 @@ func (o Object) Float(keys ...string) *float64 { return ParseFloat(o.Text(keys..
 // Int returns a whole number, or nil.
 func (o Object) Int(keys ...string) *int64 { return ParseInt(o.Text(keys...)) }
 
-func textOf(v gjson.Result) string {
+// TextOf returns a string's content, or any other value's JSON.
+func TextOf(v gjson.Result) string {
 	if v.Type == gjson.String {
 		return v.Str
 	}
@@ -100,7 +111,7 @@ func reasoningPart(text string) trajectory.Part {
 func callPart(id, name string, arguments gjson.Result) trajectory.Part {
 	return trajectory.Part{
 		Type: trajectory.PartToolCall, CallID: id, ToolName: name,
-		Content: textOf(arguments), Omitted: !arguments.Exists(),
+		Content: TextOf(arguments), Omitted: !arguments.Exists(),
 	}
 }
 
@@ -113,6 +124,15 @@ func resultPart(id, name string, result gjson.Result) trajectory.Part {
 
 func mediaPart(mediaType, uri string) trajectory.Part {
 	return trajectory.Part{Type: trajectory.PartMedia, MediaType: mediaType, Content: uri}
+}
+
+// dataPart is for a field that may hold a URL, a data URI or bare base64.
+func dataPart(mediaType, data string) trajectory.Part {
+	const longestScheme = 12
+	if strings.Contains(data[:min(len(data), longestScheme)], ":") {
+		return mediaPart(dataURIType(data, mediaType), data)
+	}
+	return inlineMediaPart(mediaType, data)
 }
 
 func inlineMediaPart(mediaType, base64 string) trajectory.Part {

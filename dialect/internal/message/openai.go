@@ -1,6 +1,7 @@
 package message
 
 import (
+	"cmp"
 	"strings"
 
 	"github.com/backstep-dev/backstep/trajectory"
@@ -10,12 +11,12 @@ import (
 func openAIDocument(d *decoder, o Object) bool {
 	switch {
 	case o.Get("choices").IsArray():
-		d.value(o.Get("choices").Get("0"))
+		d.valueAs(trajectory.RoleAssistant, o.Get("choices").Get("0"))
 		d.Model = o.Text("model")
 		d.Usage = ReadUsage(o.Object("usage"))
 	case o.Get("message").IsObject() && o.Has("finish_reason", "index"):
 		d.message(trajectory.RoleAssistant, o.Object("message"))
-		d.FinishReason = o.Text("finish_reason")
+		d.FinishReason = cmp.Or(o.Text("finish_reason"), d.FinishReason)
 	default:
 		return false
 	}
@@ -35,8 +36,8 @@ func openAIPart(o Object) (trajectory.Part, bool) {
 	case "input_audio":
 		audio := o.Object("input_audio")
 		return inlineMediaPart("audio/"+audio.Text("format"), audio.Text("data")), true
-	case "file":
-		uri := o.Object("file").Text("file_data")
+	case "file", "input_file":
+		uri := cmp.Or(o.Object("file").Text("file_data"), o.Text("file_data", "file_url"))
 		return mediaPart(dataURIType(uri, ""), uri), uri != ""
 	}
 	return trajectory.Part{}, false

@@ -5,6 +5,7 @@ package message
 import (
 	"cmp"
 	"encoding/json"
+	"slices"
 	"strings"
 
 	"github.com/tidwall/gjson"
@@ -44,7 +45,7 @@ type shape struct {
 // parses each distinct message and tool list once and shares the result.
 type Reader struct {
 	shapes []shape
-	items  map[itemKey]item
+	items  map[itemKey]*Document
 	tools  map[string][]trajectory.Tool
 }
 
@@ -53,16 +54,9 @@ type itemKey struct {
 	role trajectory.Role
 }
 
-// item is what one element of a list held.
-type item struct {
-	messages     []*trajectory.Message
-	finishReason string
-	truncated    bool
-}
-
 // NewReader returns a Reader that knows every shape.
 func NewReader() *Reader {
-	return &Reader{shapes: shapes(), items: map[itemKey]item{}, tools: map[string][]trajectory.Tool{}}
+	return &Reader{shapes: shapes(), items: map[itemKey]*Document{}, tools: map[string][]trajectory.Tool{}}
 }
 
 // Read parses a value. Plain text, and parts outside any message, are given the role. JSON of no
@@ -110,7 +104,7 @@ func (d *decoder) value(v gjson.Result) {
 	d.depth++
 	defer func() { d.depth-- }()
 	switch {
-	case v.IsArray():
+	case v.IsArray() && !d.pair(v):
 		for _, element := range v.ForEach {
 			d.element(element)
 		}
@@ -131,31 +125,32 @@ func (d *decoder) valueAs(role trajectory.Role, v gjson.Result) {
 
 func (d *decoder) element(v gjson.Result) {
 	key := itemKey{v.Raw, d.role}
-	read, seen := d.items[key]
-	if !seen {
-		inner := decoder{Reader: d.Reader, role: d.role, depth: d.depth}
+	read := d.items[key]
+	if read == nil {
+		inner := &decoder{Reader: d.Reader, role: d.role, depth: d.depth}
 		if inner.Truncated = !json.Valid([]byte(v.Raw)); !inner.Truncated {
 			inner.value(v)
 		}
-		read = item{inner.Messages, inner.FinishReason, inner.Truncated}
-		if inner.Model != "" || inner.Tools != nil || inner.Usage != (trajectory.Usage{}) {
-			// A request or response inside a list is not repeated, so it is not worth keeping.
-			d.absorb(inner.Document)
-		} else {
-			d.items[key] = read
-		}
+		read = &inner.Document
+		d.items[key] = read
 	}
-	d.Messages = append(d.Messages, read.messages...)
-	d.FinishReason = cmp.Or(read.finishReason, d.FinishReason)
-	d.Truncated = d.Truncated || read.truncated
+	d.Messages, d.Tools = append(d.Messages, read.Messages...), append(d.Tools, read.Tools...)
+	d.FinishReason, d.Model = cmp.Or(read.FinishReason, d.FinishReason), cmp.Or(read.Model, d.Model)
+	d.Usage = cmp.Or(read.Usage, d.Usage)
+	d.Truncated = d.Truncated || read.Truncated
 }
 
-func (d *decoder) absorb(inner Document) {
-	d.Model = cmp.Or(d.Model, inner.Model)
-	d.Usage = cmp.Or(d.Usage, inner.Usage)
-	if d.Tools == nil {
-		d.Tools = inner.Tools
+// pair reads LangChain's shorthand for a message, ["user", "Hello"].
+func (d *decoder) pair(list gjson.Result) bool {
+	if !strings.HasPrefix(strings.TrimLeft(list.Raw[1:], " \t\r\n"), `"`) {
+		return false
 	}
+	items := list.Array()
+	if len(items) != 2 || !isRole(roleOf(items[0].Str)) {
+		return false
+	}
+	d.add(roleOf(items[0].Str), "", d.parts(items[1]))
+	return true
 }
 
 func (d *decoder) object(o Object) {
@@ -225,6 +220,7 @@ func (r *Reader) ReadTools(text string) []trajectory.Tool {
 		for _, definition := range gjson.Parse(text).Array() {
 			tools = append(tools, r.tool(definition)...)
 		}
+		tools = slices.Clip(tools)
 		r.tools[text] = tools
 	}
 	return tools

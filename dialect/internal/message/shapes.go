@@ -5,7 +5,15 @@ package message
 func shapes() []shape {
 	return []shape{
 		{part: genAIPart},
+		{document: langChainDocument},
 		{document: openAIDocument, part: openAIPart, tools: openAITool},
+		{document: responsesDocument},
+		{part: anthropicPart},
+		{document: geminiDocument, part: geminiPart, tools: geminiTools},
+		{document: vercelDocument, part: vercelPart},
+		{document: genkitDocument, part: genkitPart},
+		{part: bedrockPart, tools: bedrockTool},
+		{document: haystackDocument, part: haystackPart, tools: haystackTool},
 		{document: chatDocument, part: chatPart, tools: chatTool},
 	}
 }
