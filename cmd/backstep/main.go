@@ -1,11 +1,16 @@
 // Backstep collects, grades and replays the traces of AI agents, in one process.
 package main
 
-import "github.com/backstep-dev/backstep/internal/app"
+import (
+	"github.com/backstep-dev/backstep/internal/app"
+	"github.com/backstep-dev/backstep/internal/client"
+)
 
 func main() {
 	var cli struct {
-		Serve app.Serve `cmd:"" help:"Receive traces, and serve the dashboard and the API."`
+		Serve  app.Serve     `cmd:"" help:"Receive traces, and serve the dashboard and the API."`
+		Import client.Import `cmd:"" help:"Send files of spans, transcripts or step logs to a running server."`
+		Export client.Export `cmd:"" help:"Write a server's runs as OTLP or as transcripts."`
 	}
 	app.Main("backstep", "Finds the step where an AI agent went wrong, and replays the run from there.", &cli)
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/backstep-dev/backstep/ingest"
 	"github.com/backstep-dev/backstep/internal/llm"
 	"github.com/backstep-dev/backstep/internal/policy"
+	"github.com/backstep-dev/backstep/internal/prices"
 	"github.com/backstep-dev/backstep/internal/settle"
 	"github.com/backstep-dev/backstep/replay"
 	"github.com/backstep-dev/backstep/store"
@@ -48,7 +49,9 @@ type process struct {
 	metrics   *prometheus.Registry
 	listeners listeners
 	store     *store.Store
+	receiver  *ingest.Receiver
 	policy    *policy.Policy
+	prices    *prices.Table
 	// providers serve users' projects, and demoProvider the demo's alone.
 	providers    []*llm.Provider
 	demoProvider *llm.Provider
@@ -105,6 +108,7 @@ func (p *process) start(ctx context.Context) error {
 	if p.policy, err = config.policy(p.Policy); err != nil {
 		return fmt.Errorf("policy: %w", err)
 	}
+	p.prices = config.prices(p.demo)
 	if p.dashboard != nil {
 		if p.providers, err = config.providers(); err != nil {
 			return fmt.Errorf("%s: %w", p.Config, err)
@@ -119,6 +123,8 @@ func (p *process) start(ctx context.Context) error {
 	routes := p.operationsRoutes()
 	if p.ingest != nil {
 		p.startIngest(ctx)
+	} else {
+		p.startReceiver()
 	}
 	if p.demo {
 		if err := p.startDemo(ctx); err != nil {
@@ -164,7 +170,9 @@ func (p *process) closeOnStop(what string, closer func() error) {
 
 // assemble and evaluate are the one reading of a trace that lists, pages and replays share.
 func (p *process) assemble(t *dialect.Trace, idle bool) *trajectory.Run {
-	return dialect.Assemble(t, dialect.Options{Idle: idle, Tools: p.policy.Tools})
+	run := dialect.Assemble(t, dialect.Options{Idle: idle, Tools: p.policy.Tools})
+	p.prices.Apply(run)
+	return run
 }
 
 func (p *process) evaluate(run *trajectory.Run, reference *grading.Reference) grading.Report {
@@ -189,10 +197,15 @@ func (p *process) startIngest(ctx context.Context) {
 	}()
 	p.onStop(func() { <-settled })
 
-	receiver := ingest.New(p.store, ingest.Options{Logger: p.logger, Registerer: p.metrics, OnCommit: settler.Wake})
-	p.onStop(receiver.Close)
-	p.serveHTTP(p.listeners.otlpHTTP, receiver)
-	p.serveGRPC(p.listeners.otlpGRPC, receiver.GRPCServer())
+	p.startReceiver()
+	p.serveHTTP(p.listeners.otlpHTTP, p.receiver)
+	p.serveGRPC(p.listeners.otlpGRPC, p.receiver.GRPCServer())
+}
+
+// startReceiver is for every role, since imports come to the dashboard's address.
+func (p *process) startReceiver() {
+	p.receiver = ingest.New(p.store, ingest.Options{Logger: p.logger, Registerer: p.metrics, OnCommit: p.wakeSettler})
+	p.onStop(p.receiver.Close)
 }
 
 func (p *process) startDashboard(ctx context.Context, routes *http.ServeMux) error {
@@ -216,6 +229,8 @@ func (p *process) startDashboard(ctx context.Context, routes *http.ServeMux) err
 		Runs: services.Runs(), Replays: services.Replays(), OTLPEndpoint: urlOf(p.listeners.otlpHTTP), Demo: p.demo, Logger: p.logger,
 	})
 	routes.Handle("/api/", sameSiteOnly(p.listeners.http, rest))
+	routes.Handle("/api/v1/otlp/", sameSiteOnly(p.listeners.http, http.StripPrefix("/api/v1/otlp", p.receiver)))
+	routes.Handle("GET /api/v1/runs/{id}/export", sameSiteOnly(p.listeners.http, http.HandlerFunc(services.Export)))
 	routes.Handle("/", sameSiteOnly(p.listeners.http, pages))
 	server := services.GRPCServer()
 	reflection.Register(server)

@@ -1,0 +1,52 @@
+package api
+
+import (
+	"io"
+	"net/http"
+
+	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/encoding/protojson"
+
+	"github.com/backstep-dev/backstep/internal/exporter"
+	"github.com/backstep-dev/backstep/internal/text"
+)
+
+// Export serves the run that the path value id names, as JSON Lines. It is no method of a service,
+// since a trace can be far larger than a message.
+func (s *Server) Export(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.Header().Set("Content-Type", "application/jsonl")
+	if err := s.export(w, r); err != nil {
+		failure, hasCode := status.FromError(err)
+		if !hasCode {
+			// Some of the body has gone, so only a broken connection can say that it is not whole.
+			panic(http.ErrAbortHandler)
+		}
+		body, _ := protojson.Marshal(failure.Proto())
+		w.Header().Set("Content-Type", "application/json")
+		w.WriteHeader(runtime.HTTPStatusFromCode(failure.Code()))
+		_, _ = w.Write(body)
+	}
+}
+
+func (s *Server) export(w io.Writer, r *http.Request) error {
+	format := r.URL.Query().Get("format")
+	if format != "" && format != "otlp" && format != "transcript" {
+		return invalid("format is %q; use otlp or transcript", text.Line(format, 60))
+	}
+	loaded, err := s.runs.load(r.Context(), r.URL.Query().Get("project"), r.PathValue("id"))
+	if err != nil {
+		return err
+	}
+	if format != "transcript" {
+		return exporter.OTLP(w, &loaded.trace.Trace)
+	}
+	line, err := exporter.Transcript(loaded.run)
+	if err != nil {
+		return status.Errorf(codes.FailedPrecondition, "%v", err)
+	}
+	_, err = io.WriteString(w, line)
+	return err
+}

@@ -1,0 +1,92 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+const stdinName = "(standard input)"
+
+// source is a file to import.
+type source struct {
+	name              string
+	isStdin, inFolder bool
+	// skip says why something in a folder is passed over.
+	skip string
+}
+
+// findSources lists the files that the arguments name, those of a folder in the order of their
+// paths. Their size is 0 if some of it is unknown.
+func findSources(arguments []string) (sources []source, size int64, _ error) {
+	sizeKnown := true
+	for _, argument := range arguments {
+		if argument == "-" {
+			sources, sizeKnown = append(sources, source{name: stdinName, isStdin: true}), false
+			continue
+		}
+		info, err := os.Stat(argument)
+		if err != nil {
+			return nil, 0, fmt.Errorf("%s: %w", argument, withoutPath(err))
+		}
+		if !info.IsDir() {
+			sources, size = append(sources, source{name: argument}), size+info.Size()
+			sizeKnown = sizeKnown && info.Mode().IsRegular()
+			continue
+		}
+		// The separator makes the walk enter a folder that the argument links to.
+		root := argument + string(filepath.Separator)
+		_ = filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
+			found := source{name: path, inFolder: true}
+			switch info, statErr := os.Stat(path); {
+			case err != nil || statErr != nil:
+				// Reading it reports the cause.
+			case path != root && strings.HasPrefix(entry.Name(), "."):
+				found.skip = "it is hidden"
+			case entry.IsDir():
+				return nil
+			case info.IsDir():
+				found.skip = "it is a link to a folder"
+			case !info.Mode().IsRegular():
+				found.skip = "it is not a regular file"
+			default:
+				size += info.Size()
+			}
+			if sources = append(sources, found); entry != nil && entry.IsDir() {
+				return fs.SkipDir
+			}
+			return nil
+		})
+	}
+	if !sizeKnown {
+		size = 0
+	}
+	return sources, size, nil
+}
+
+func withoutPath(err error) error {
+	if failure, named := errors.AsType[*fs.PathError](err); named {
+		return failure.Err
+	}
+	return err
+}
+
+func (s source) open(ctx context.Context, stdin io.Reader) (io.ReadCloser, error) {
+	if !s.isStdin {
+		file, err := os.Open(s.name)
+		return file, withoutPath(err)
+	}
+	// Nothing interrupts a read of standard input, so it is read apart and can be left behind.
+	reader, writer := io.Pipe()
+	go func() {
+		defer context.AfterFunc(ctx, func() { writer.CloseWithError(ctx.Err()) })()
+		_, err := io.Copy(writer, stdin)
+		writer.CloseWithError(err)
+	}()
+	return reader, nil
+}
