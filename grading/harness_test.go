@@ -55,7 +55,7 @@ func chat(t interface{ Fatal(...any) }, lines ...string) *trajectory.Run {
 		id := fmt.Sprint("m", lineOf[*step.MessageIndex])
 		if step.ToolCall != nil {
 			step.ToolCall.RequestedBy = id
-			id += step.ID[strings.Index(step.ID, "-"):]
+			id += strings.TrimLeft(step.ID, "m0123456789")
 		}
 		step.ID = id
 	}
