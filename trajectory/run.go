@@ -70,7 +70,7 @@ type Totals struct {
 	ModelCalls int
 	ToolCalls  int
 	Usage      Usage
-	// CostUSD is nil unless every model call has a known cost.
+	// CostUSD is nil unless every model call has a known cost, or failed and reported no usage.
 	CostUSD *float64
 }
 
@@ -91,10 +91,10 @@ func (r *Run) Totals() Totals {
 			continue
 		}
 		totals.Usage.add(call.Usage)
-		if call.CostUSD == nil {
-			costKnown = false
-		} else {
+		if call.CostUSD != nil {
 			cost += *call.CostUSD
+		} else if step.Error == "" || call.Usage != (Usage{}) {
+			costKnown = false
 		}
 	}
 	if costKnown && totals.ModelCalls > 0 {

@@ -6,14 +6,17 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/backstep-dev/backstep/internal/demo/scripted"
 	"github.com/backstep-dev/backstep/internal/llm"
 	"github.com/backstep-dev/backstep/internal/policy"
+	"github.com/backstep-dev/backstep/internal/prices"
 	"github.com/backstep-dev/backstep/internal/yamlfile"
 )
 
 // config is the file given to --config.
 type config struct {
-	Providers []llm.Config `yaml:"providers"`
+	Providers []llm.Config   `yaml:"providers"`
+	Prices    []prices.Price `yaml:"prices"`
 	// Policy is a path, written relative to the config file.
 	Policy string `yaml:"policy"`
 }
@@ -37,6 +40,14 @@ func (c config) policy(flag string) (*policy.Policy, error) {
 		return nil, nil //nolint:nilnil // A nil policy is an empty one.
 	}
 	return policy.Load(path)
+}
+
+// prices includes the demo's scripted models if the demo runs.
+func (c config) prices(demo bool) *prices.Table {
+	if demo {
+		return prices.New(append(c.Prices, prices.Free(scripted.Small), prices.Free(scripted.Large)))
+	}
+	return prices.New(c.Prices)
 }
 
 func (c config) providers() ([]*llm.Provider, error) {
