@@ -2,6 +2,7 @@ package dialect
 
 import (
 	"cmp"
+	"math"
 	"slices"
 	"time"
 
@@ -24,8 +25,9 @@ type assembly struct {
 	nodes    []*node
 	messages *message.Reader
 	run      *trajectory.Run
-	// truncated is set when some content broke off.
-	truncated bool
+	// truncated is set when a model call's content broke off.
+	truncated   bool
+	answerTools map[string]bool
 	// exchanges holds, by span id, the model calls that a later one may continue.
 	exchanges map[string]exchange
 }
@@ -33,24 +35,28 @@ type assembly struct {
 // Assemble reads a trace as a run. The same spans give the same run, in any order and however
 // often each was sent. Spans in no known format make no steps.
 func Assemble(t *Trace, options Options) *trajectory.Run {
-	a := &assembly{nodes: buildTree(t), messages: message.NewReader()}
+	a := &assembly{nodes: buildTree(t), messages: message.NewReader(), answerTools: map[string]bool{}}
 	a.run = &trajectory.Run{ID: t.ID.String(), SpanCount: len(a.nodes), Finished: options.Idle}
 	if len(a.nodes) == 0 {
 		return a.run
 	}
+	readFacts(a.nodes)
 	for _, n := range a.nodes {
-		readFacts(n)
+		a.readPayload(n)
 	}
 	collapseNested(a.nodes)
 	a.describe()
 
 	drafts := a.draftSteps()
 	drafts = joinToolCalls(drafts, a.run.Finished)
-	a.run.Steps = orderSteps(drafts)
+	a.run.Steps = addHandoffs(orderSteps(drafts))
 	a.attachStates()
 	a.addInputs()
 	a.addEnding()
-	a.run.Gaps = a.gaps(drafts)
+	if options.Tools != nil {
+		supplyTools(a.run, options.Tools)
+	}
+	a.run.Gaps = a.gaps(len(drafts) > 0)
 	return a.run
 }
 
@@ -81,7 +87,7 @@ func (a *assembly) describe() {
 		agent = outer.agentName()
 	}
 	if top.isRoot() && top.kind == "" {
-		fill(&agent, top.Name())
+		fill(&agent, cmp.Or(top.name, top.Name()))
 	}
 	run.Agent = cmp.Or(agent, run.Service, top.Name())
 	run.ConversationID, run.UserID = about.conversationID, about.userID
@@ -90,6 +96,30 @@ func (a *assembly) describe() {
 	if about.fork.ParentRunID != "" {
 		run.Fork = &about.fork
 	}
+	run.ReportedCostUSD = a.reportedCost()
+}
+
+// reportedCost is the cost that the agent's span states, or else the sum that its model calls do.
+func (a *assembly) reportedCost() *float64 {
+	for _, n := range a.outerSpans() {
+		if n.reportedCost != nil {
+			return n.reportedCost
+		}
+	}
+	var sum *float64
+	for _, n := range a.nodes {
+		if n.kind != trajectory.KindModelCall || n.reportedCost == nil && n.failed {
+			continue
+		}
+		if n.reportedCost == nil {
+			return nil
+		}
+		sum = cmp.Or(sum, new(float64))
+		if *sum += *n.reportedCost; math.IsInf(*sum, 0) {
+			return nil
+		}
+	}
+	return sum
 }
 
 // outerAgent returns the first agent span that is inside no other, or nil.
@@ -135,28 +165,4 @@ func timeOf(timestamp pcommon.Timestamp) time.Time {
 		return time.Time{}
 	}
 	return timestamp.AsTime()
-}
-
-// read returns the first candidate that holds messages with something in them.
-func (a *assembly) read(candidates []string, role trajectory.Role) message.Document {
-	var chosen message.Document
-	for _, candidate := range candidates {
-		document := a.messages.Read(candidate, role)
-		a.truncated = a.truncated || document.Truncated
-		if !holdsParts(chosen.Messages) && document.Messages != nil {
-			chosen.Messages = document.Messages
-		}
-		if chosen.Tools == nil {
-			chosen.Tools = document.Tools
-		}
-		fill(&chosen.Model, document.Model)
-		fill(&chosen.FinishReason, document.FinishReason)
-		fillSettings(&chosen.Settings, document.Settings)
-		fillUsage(&chosen.Usage, document.Usage)
-	}
-	return chosen
-}
-
-func holdsParts(messages []*trajectory.Message) bool {
-	return slices.ContainsFunc(messages, func(m *trajectory.Message) bool { return len(m.Parts) > 0 })
 }

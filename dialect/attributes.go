@@ -16,11 +16,20 @@ type attributes struct{ pcommon.Map }
 
 func (a attributes) get(keys ...string) (pcommon.Value, bool) {
 	for _, key := range keys {
-		if value, ok := a.Get(key); ok && value.Type() != pcommon.ValueTypeEmpty {
+		if value, ok := a.Get(key); ok && !isHidden(value) {
 			return value, true
 		}
 	}
 	return pcommon.Value{}, false
+}
+
+// isHidden reports whether a value is empty, or stands in for content that the emitter withheld.
+func isHidden(value pcommon.Value) bool {
+	switch value.Str() {
+	case "__REDACTED__", "<REDACTED>", "<elided>", "<not specified>", "<not serializable>":
+		return true
+	}
+	return value.Type() == pcommon.ValueTypeEmpty
 }
 
 func (a attributes) has(keys ...string) bool {
@@ -31,7 +40,22 @@ func (a attributes) has(keys ...string) bool {
 // text returns a string as it is, and a structured value as JSON.
 func (a attributes) text(keys ...string) string {
 	if value, ok := a.get(keys...); ok {
-		return value.AsString()
+		return textOf(value)
+	}
+	return ""
+}
+
+func textOf(value pcommon.Value) string {
+	if value.Type() == pcommon.ValueTypeBytes {
+		return string(value.Bytes().AsRaw())
+	}
+	return value.AsString()
+}
+
+// decoded is text for emitters that write even a plain string as JSON.
+func (a attributes) decoded(keys ...string) string {
+	if text := a.text(keys...); text != "null" {
+		return message.Unquote(text)
 	}
 	return ""
 }
@@ -73,5 +97,5 @@ func (a attributes) list(keys ...string) []string {
 
 // object reads a map, or the JSON of one.
 func (a attributes) object(keys ...string) message.Object {
-	return message.ParseObject(gjson.Parse(a.text(keys...)))
+	return message.Parse(a.text(keys...))
 }

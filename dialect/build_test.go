@@ -206,7 +206,7 @@ func expectSteps(t *testing.T, run *trajectory.Run, lines ...string) {
 func expect(t *testing.T, what string, got, want any) {
 	t.Helper()
 	if !reflect.DeepEqual(got, want) {
-		t.Errorf("%s is %s, want %s", what, canon.Marshal(got), canon.Marshal(want))
+		t.Errorf("%s is %.1500s, want %.1500s", what, canon.Marshal(got), canon.Marshal(want))
 	}
 }
 

@@ -2,7 +2,9 @@ package dialect
 
 import (
 	"slices"
+	"strings"
 
+	"github.com/backstep-dev/backstep/dialect/internal/message"
 	"github.com/backstep-dev/backstep/trajectory"
 )
 
@@ -32,7 +34,7 @@ func collapseNested(nodes []*node) {
 		if last.kind == "" || slices.ContainsFunc(attempts[:len(attempts)-1], func(n *node) bool { return !n.failed }) {
 			// Several real calls: the outer span only holds them.
 			if outer.kind == trajectory.KindModelCall {
-				outer.kind = ""
+				outer.kind, outer.input, outer.output, outer.reportedCost = "", nil, nil, nil
 			}
 			continue
 		}
@@ -48,19 +50,27 @@ func sameCall(outer, inner *node) bool {
 	if outer.kind != inner.kind {
 		return false
 	}
-	if outer.kind == trajectory.KindToolCall {
-		return outer.toolName() == inner.toolName() && (outer.callID == inner.callID || outer.callID == "" || inner.callID == "")
+	switch outer.kind {
+	case trajectory.KindToolCall:
+		// A framework may put its MCP server's name before the tool's.
+		prefix, named := strings.CutSuffix(outer.toolName(), inner.toolName())
+		sameTool := named && (prefix == "" || inner.attrs.has("mcp.method.name"))
+		return sameTool && (outer.callID == inner.callID || outer.callID == "" || inner.callID == "")
+	case trajectory.KindRetrieval:
+		return outer.retrieval.Query == inner.retrieval.Query || inner.retrieval.Query == ""
+	default:
+		return outer.kind == trajectory.KindModelCall
 	}
-	return outer.kind == trajectory.KindModelCall
 }
 
 // maxCandidates bounds the copies of content that a stack of nested spans offers.
 const maxCandidates = 8
 
-// absorb takes what an inner span knows of the same call.
+// absorb takes what an inner span knows of the same call. Its content goes first, as it is nearer
+// to what was sent.
 func (f *facts) absorb(inner *node) {
 	join := func(outer, inner []string) []string {
-		joined := slices.Concat(outer, inner)
+		joined := slices.Concat(inner, outer)
 		return joined[:min(len(joined), maxCandidates)]
 	}
 	f.system, f.tools = join(f.system, inner.system), join(f.tools, inner.tools)
@@ -72,10 +82,16 @@ func (f *facts) absorb(inner *node) {
 	fill(&f.timeToFirstToken, inner.timeToFirstToken)
 	fillSettings(&f.settings, inner.settings)
 	// Where the two disagree, the smaller count has left out the cache.
-	if count(inner.usage.Input) > count(f.usage.Input) {
+	if message.Count(inner.usage.Input) > message.Count(f.usage.Input) {
 		f.usage.Input = inner.usage.Input
 	}
-	fillUsage(&f.usage, inner.usage)
+	message.FillUsage(&f.usage, inner.usage)
+	fill(&f.reportedCost, inner.reportedCost)
+	fill(&f.promptName, inner.promptName)
+	fill(&f.promptVersion, inner.promptVersion)
+	if f.retrieval.Documents == nil {
+		f.retrieval.Documents = inner.retrieval.Documents
+	}
 
 	fill(&f.callID, inner.callID)
 	fill(&f.arguments, inner.arguments)

@@ -80,9 +80,13 @@ func decode(t testing.TB, exports []corpus.Export) traceSet {
 func recordedRuns(t testing.TB, recording corpus.Recording, exports []corpus.Export) []*trajectory.Run {
 	t.Helper()
 	set := decode(t, exports)
+	var tools []trajectory.Tool
+	if slices.Contains(recording.NotInSpans, "tool_schemas") {
+		tools = corpus.Tools(t)
+	}
 	var runs []*trajectory.Run
 	for _, id := range recording.TraceIDs {
-		runs = append(runs, dialect.Assemble(set[id], dialect.Options{Idle: true}))
+		runs = append(runs, dialect.Assemble(set[id], dialect.Options{Idle: true, Tools: func(string) []trajectory.Tool { return tools }}))
 	}
 	return runs
 }
@@ -126,6 +130,37 @@ func TestRecordingsMatchInAnyOrderAndSentTwice(t *testing.T) {
 	}
 }
 
+func TestRecordingsAgreeWithTheirLedgersInDetail(t *testing.T) {
+	for _, recording := range corpus.Load(t, "*/*") {
+		runs, ledger := recordedRuns(t, recording, recording.Exports), recording.Ledger
+		if len(runs) > 1 || ledger.Prompt == "" {
+			continue
+		}
+		t.Run(recording.Name, func(t *testing.T) {
+			run, calls := runs[0], modelCalls(runs[0])
+			unless := func(missing, what string, got, want any) {
+				t.Helper()
+				if !slices.Contains(recording.NotInSpans, missing) {
+					expect(t, what, got, want)
+				}
+			}
+			unless("user_message", "the input", run.Input, ledger.Prompt)
+			unless("session_id", "the conversation", run.ConversationID, ledger.SessionID)
+			for i, call := range calls {
+				unless("cached_tokens", "the cached tokens", or(call.Usage.CacheRead, 0), ledger.ModelCalls[i].Usage.Cached)
+				unless("system_prompt", "the first role", call.Input[0].Role, trajectory.RoleSystem)
+			}
+			steps := slices.DeleteFunc(slices.Clone(run.Steps), func(step *trajectory.Step) bool { return step.ToolCall == nil })
+			for i, step := range steps {
+				if want := ledger.ToolCalls[i]; len(steps) == len(ledger.ToolCalls) && want.Outcome == "ok" {
+					unless("tool_results", "the result", canon.Text(or(step.ToolCall.Result, "")), canon.Text(string(want.Result)))
+					unless("tool_spans", "having a span", step.SpanID != "", true)
+				}
+			}
+		})
+	}
+}
+
 func TestAnEncodedRunReadsBackAsTheSameSteps(t *testing.T) {
 	for _, recording := range corpus.Load(t, "*/*") {
 		for _, run := range recordedRuns(t, recording, recording.Exports) {
@@ -134,7 +169,9 @@ func TestAnEncodedRunReadsBackAsTheSameSteps(t *testing.T) {
 			set.addSpans(dialect.Encode(run, id))
 			again := dialect.Assemble(set[id.String()], dialect.Options{})
 			expect(t, recording.Name, outline(again), outline(run))
-			expect(t, recording.Name+": the model calls", canon.Marshal(modelCalls(again)), canon.Marshal(modelCalls(run)))
+			// Schemas are written compactly.
+			compact := func(run *trajectory.Run) string { return strings.ReplaceAll(canon.Marshal(modelCalls(run)), " ", "") }
+			expect(t, recording.Name+": the model calls", compact(again), compact(run))
 		}
 	}
 }

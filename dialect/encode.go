@@ -84,7 +84,12 @@ func (e *encoder) root(run *trajectory.Run) ptrace.Span {
 	w.text("backstep.experiment", run.Experiment)
 	w.text("backstep.task.id", run.TaskID)
 	w.text("backstep.trial", run.Trial)
-	w.said(run.Input, run.FinalAnswer)
+	put(w.PutDouble, "backstep.cost.usd", run.ReportedCostUSD)
+	returned := run.FinalAnswer
+	if run.Stop() != nil {
+		fill(&returned, run.Steps[len(run.Steps)-1].Output)
+	}
+	w.said(run.Input, returned)
 	if fork := run.Fork; fork != nil {
 		w.text("backstep.fork.run_id", fork.ParentRunID)
 		w.text("backstep.fork.step_id", fork.ParentStepID)
@@ -223,6 +228,8 @@ func (w writer) detail(step *trajectory.Step) {
 		put(w.PutDouble, "backstep.critique.score", step.Critique.Score)
 		w.text("backstep.critique.feedback", step.Critique.Feedback)
 	case step.Routing != nil:
+		w.text("backstep.routing.type", string(step.Routing.Type))
+		w.text("backstep.routing.from", step.Routing.From)
 		w.text("backstep.routing.decision", step.Routing.Decision)
 		w.list("backstep.routing.candidates", step.Routing.Candidates)
 		w.text("backstep.routing.reason", step.Routing.Reason)

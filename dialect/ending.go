@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/backstep-dev/backstep/dialect/internal/message"
 	"github.com/backstep-dev/backstep/internal/canon"
 	"github.com/backstep-dev/backstep/trajectory"
 )
@@ -17,7 +18,9 @@ func (a *assembly) addEnding() {
 		return
 	}
 	outer := a.outerSpans()
-	run.FinalAnswer = a.finalAnswer(outer)
+	returned := a.returned(outer)
+	answer, outOfSteps := a.settleAnswer(returned)
+	run.FinalAnswer = answer
 	run.Fragment = a.isFragment() && stop == nil
 	if stop == nil {
 		stop = stopStep(run)
@@ -27,17 +30,70 @@ func (a *assembly) addEnding() {
 		fill(&stop.Stop.Reason, n.stopReason)
 		fill(&stop.Error, n.failure())
 		fill(&stop.ErrorClass, n.errorClass)
-		fill(&errorType, n.errorType)
+		if n.failure() != "" {
+			fill(&errorType, n.errorType)
+		}
 	}
+	blameLastCalls(run, stop.Error)
 	if stop.Stop.Reason == "" && stop.Error == "" && len(run.Steps) == 0 {
 		return
 	}
 	if stop.Stop.Reason == "" {
-		stop.Stop = &trajectory.Stop{Reason: inferStopReason(run, errorType+" "+stop.Error), Inferred: true}
+		stop.Stop = &trajectory.Stop{Inferred: true}
+		switch {
+		case stop.Error == "" && endsOnPause(run):
+			stop.Stop.Reason = trajectory.StopNeedsInput
+		case stop.Error == "" && outOfSteps:
+			stop.Stop.Reason = trajectory.StopMaxSteps
+		default:
+			stop.Stop.Reason = inferStopReason(run, errorType+" "+stop.Error)
+		}
+	} else if stop.Stop.Reason != trajectory.StopMaxSteps {
+		run.FinalAnswer = returned
+		fill(&run.FinalAnswer, answer)
 	}
 	fill(&run.FinalAnswer, stop.Output)
-	stop.Output = run.FinalAnswer
+	stop.Output = cmp.Or(run.FinalAnswer, returned)
 	run.Steps = append(run.Steps, stop)
+}
+
+// blameLastCalls settles a call with no result where the failure that ended the run quotes it: some
+// frameworks abort on a call that they reject.
+func blameLastCalls(run *trajectory.Run, failure string) {
+	if failure == "" || reasonForFailure(failure) != trajectory.StopError {
+		return
+	}
+	const shortestQuote, longestFailure = 4, 4096
+	opening := failure[:min(len(failure), longestFailure)]
+	for _, step := range lastCalls(run) {
+		call := step.ToolCall
+		if call.Outcome != trajectory.OutcomeUnknown {
+			continue
+		}
+		quoted := strings.Contains(opening, call.Name)
+		if call.Arguments != nil {
+			for _, value := range message.Parse(*call.Arguments).All {
+				quoted = quoted || len(value.Str) >= shortestQuote && strings.Contains(opening, value.Raw)
+			}
+		}
+		if quoted {
+			call.Outcome = trajectory.OutcomeNotExecuted
+		}
+	}
+}
+
+// endsOnPause reports whether the run has asked a person something since its last model call, and
+// has no answer.
+func endsOnPause(run *trajectory.Run) bool {
+	for _, step := range slices.Backward(run.Steps) {
+		if step.Approval != nil {
+			return step.Approval.Granted == nil && step.Output == ""
+		}
+		if step.ModelCall != nil {
+			break
+		}
+	}
+	return false
 }
 
 // takeReportedStop removes and returns the outermost agent's last stop step. One that more work
@@ -65,34 +121,6 @@ func stopStep(run *trajectory.Run) *trajectory.Step {
 		stop.AgentPath = run.Steps[0].AgentPath[:1]
 	}
 	return stop
-}
-
-// finalAnswer prefers what the agent returned to what its model last wrote.
-func (a *assembly) finalAnswer(outer []*node) string {
-	last := a.run.LastTurn()
-	for _, n := range outer {
-		messages := a.read(n.output, trajectory.RoleAssistant).Messages
-		if messages == nil && last == nil && n.output != nil {
-			return n.output[0]
-		}
-		if len(messages) > 0 {
-			if answer := answerIn(messages[len(messages)-1]); answer != "" {
-				return answer
-			}
-		}
-	}
-	if last == nil {
-		return ""
-	}
-	return answerIn(last.ModelCall.Output)
-}
-
-// answerIn returns the text of a reply that asks for no tool.
-func answerIn(reply *trajectory.Message) string {
-	if reply == nil || reply.Role != trajectory.RoleAssistant || len(reply.PartsOf(trajectory.PartToolCall)) > 0 {
-		return ""
-	}
-	return reply.Text()
 }
 
 // isFragment reports whether the trace is a lone model call, or a fork that was to end with one.
@@ -135,7 +163,8 @@ func reasonForFailure(failure string) trajectory.StopReason {
 		return slices.ContainsFunc(words, func(word string) bool { return strings.Contains(failure, word) })
 	}
 	switch {
-	case mentions("recursion limit", "max turns", "maxturns", "max steps", "max iterations", "maximum tool call iterations"):
+	case mentions("recursion limit", "max turns", "maxturns", "max steps", "max iterations", "maximum tool call iterations",
+		"need more steps", "iteration limit", "step limit", "request_limit", "max number of llm calls"):
 		return trajectory.StopMaxSteps
 	case mentions("timeouterror", "deadline exceeded"):
 		return trajectory.StopTimeout

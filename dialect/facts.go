@@ -1,6 +1,7 @@
 package dialect
 
 import (
+	"strings"
 	"time"
 
 	"github.com/backstep-dev/backstep/trajectory"
@@ -10,6 +11,28 @@ import (
 // steps inside it. A span with no kind at all is plumbing.
 const kindAgent trajectory.Kind = "agent"
 
+// kindPlumbing is a format's word that a span is no step, so that no later format makes it one.
+const kindPlumbing trajectory.Kind = "plumbing"
+
+// commonKind reads a kind of span in the words that the tracing products share.
+func commonKind(name string) trajectory.Kind {
+	switch strings.ToLower(name) {
+	case "", "span", "unknown":
+		return ""
+	case "llm", "chat_model", "generation", "model":
+		return trajectory.KindModelCall
+	case "tool":
+		return trajectory.KindToolCall
+	case "agent", "workflow", "flow":
+		return kindAgent
+	case "retriever", "reranker", "memory":
+		return trajectory.KindRetrieval
+	case "evaluator", "guardrail":
+		return trajectory.KindCritique
+	}
+	return kindPlumbing
+}
+
 // facts is what the formats found on one span. A format sets only what is still unknown, so one
 // span may mix several of them.
 type facts struct {
@@ -18,9 +41,11 @@ type facts struct {
 	name, agent string
 	// agentPath overrides the path that the span tree gives.
 	agentPath []string
+	// delegate names the agent that runs inside a tool call and has no span of its own.
+	delegate string
 
 	// Content is JSON in any message shape, or plain text. Where a span holds it more than once,
-	// the first value that reads as messages is used.
+	// the fullest is used.
 	system, input, output, tools []string
 
 	provider, model, responseModel string
@@ -29,10 +54,15 @@ type facts struct {
 	finishReason                   string
 	timeToFirstToken               *time.Duration
 	usage                          trajectory.Usage
+	reportedCost                   *float64
+	// answerTools are the tools by whose call the model gives its final answer.
+	answerTools []string
 
 	callID            string
 	arguments, result *string
 	outcome           trajectory.Outcome
+	// soleArgument is the value of a tool's one argument, where the span does not name it.
+	soleArgument string
 
 	plan      trajectory.Plan
 	retrieval trajectory.Retrieval
@@ -50,8 +80,20 @@ type facts struct {
 	state        string
 	origin       trajectory.Origin
 
+	// truncated is the emitter's word that it cut a prompt.
+	truncated bool
+	// paused marks a span that ended to wait for a person, with the question that it asked.
+	paused   bool
+	question string
+	// implied are the steps that the span tells of without being them, such as the edge to a node.
+	implied     []*trajectory.Step
+	ownMetadata flat
+
 	run runFacts
 }
+
+// awaitPerson notes a pause. Frameworks raise one as an exception, but it is no failure.
+func (f *facts) awaitPerson(question string) { f.paused, f.question = true, question }
 
 // runFacts describe the whole run, whichever span or resource holds them.
 type runFacts struct {
@@ -75,14 +117,6 @@ func offer(candidates *[]string, values ...string) {
 			*candidates = append(*candidates, value)
 		}
 	}
-}
-
-func fillUsage(usage *trajectory.Usage, other trajectory.Usage) {
-	fill(&usage.Input, other.Input)
-	fill(&usage.Output, other.Output)
-	fill(&usage.CacheRead, other.CacheRead)
-	fill(&usage.CacheWrite, other.CacheWrite)
-	fill(&usage.Reasoning, other.Reasoning)
 }
 
 func fillSettings(settings *trajectory.Settings, other trajectory.Settings) {

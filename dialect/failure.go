@@ -14,7 +14,7 @@ import (
 var failureOpening = regexp.MustCompile(`^(?:` +
 	`[\w.]*(?:Error|Exception)(?::|\(|$)` +
 	`|(?i:(?:tool )?error(?::|$| -| (?:executing|calling|invoking|running|while|when|in|occurred)\b))` +
-	`|(?i:an error occurred|traceback \(most recent call last\)|tool (?:call |execution )?failed|invalid (?:arguments|input)\b|unknown tool\b|no such tool\b)` +
+	`|(?i:an error occurred|execution error in |traceback \(most recent call last\)|tool (?:call |execution )?failed|invalid (?:arguments|input)\b|unknown tool\b|no such tool\b)` +
 	`|(?i:tool \S+ (?:not found|does not exist)))`)
 
 // looksLikeFailure reports whether a tool's result says that the call failed. A span's status does

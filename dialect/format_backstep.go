@@ -22,6 +22,8 @@ var backstepFormat = format{namespaces: []string{"backstep"}, read: func(n *node
 	case trajectory.KindRouting:
 		n.kind = kind
 		n.routing = trajectory.Routing{
+			Type:       trajectory.RoutingType(a.text("backstep.routing.type")),
+			From:       a.text("backstep.routing.from"),
 			Decision:   a.text("backstep.routing.decision"),
 			Candidates: a.list("backstep.routing.candidates"),
 			Reason:     a.text("backstep.routing.reason"),
@@ -51,6 +53,8 @@ var backstepFormat = format{namespaces: []string{"backstep"}, read: func(n *node
 	case trajectory.OutcomeOK, trajectory.OutcomeError, trajectory.OutcomeNotExecuted, trajectory.OutcomeUnknown:
 		n.outcome = outcome
 	}
+	n.reportedCost = a.float("backstep.cost.usd")
+	n.truncated = a.text("backstep.truncated") == "true" && a.has("gen_ai.request.model")
 	n.run = backstepRunFacts(a)
 }}
 

@@ -4,8 +4,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tidwall/gjson"
-
 	"github.com/backstep-dev/backstep/dialect/internal/message"
 	"github.com/backstep-dev/backstep/trajectory"
 )
@@ -22,11 +20,18 @@ var genAIKinds = map[string]trajectory.Kind{
 	"plan":             trajectory.KindPlan,
 	"invoke_agent":     kindAgent,
 	"invoke_workflow":  kindAgent,
+	"invoke_swarm":     kindAgent,
+	"invoke_graph":     kindAgent,
+	"embeddings":       kindPlumbing,
 }
 
 func readGenAI(n *node, a attributes) {
 	operation := a.text("gen_ai.operation.name")
 	fill(&n.kind, genAIKinds[operation])
+	if strings.HasSuffix(operation, "_memory") {
+		fill(&n.kind, trajectory.KindRetrieval)
+		fill(&n.name, operation)
+	}
 	fill(&n.agent, a.text("gen_ai.agent.name", "gen_ai.workflow.name"))
 	fill(&n.run.conversationID, a.text("gen_ai.conversation.id"))
 	if n.kind == kindAgent || n.kind == trajectory.KindToolCall {
@@ -45,9 +50,9 @@ func readGenAI(n *node, a attributes) {
 	fill(&n.arguments, a.optional("gen_ai.tool.call.arguments"))
 	fill(&n.result, a.optional("gen_ai.tool.call.result"))
 
-	fill(&n.retrieval.Query, a.text("gen_ai.retrieval.query.text"))
+	fill(&n.retrieval.Query, a.text("gen_ai.retrieval.query.text", "gen_ai.memory.query.text"))
 	if n.retrieval.Documents == nil {
-		n.retrieval.Documents = readDocuments(a.text("gen_ai.retrieval.documents"))
+		n.retrieval.Documents = readDocuments(a.text("gen_ai.retrieval.documents", "gen_ai.memory.records"))
 	}
 	readGenAIModelCall(n, a)
 }
@@ -69,13 +74,13 @@ func readGenAIModelCall(n *node, a attributes) {
 		fill(&n.finishReason, reasons[0])
 	}
 	fill(&n.timeToFirstToken, duration(a.float("gen_ai.response.time_to_first_chunk"), time.Second))
-	fillUsage(&n.usage, trajectory.Usage{
+	message.FillUsage(&n.usage, message.WithCacheByTotal(trajectory.Usage{
 		Input:      a.integer("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens"),
 		Output:     a.integer("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens"),
 		CacheRead:  a.integer("gen_ai.usage.cache_read.input_tokens", "gen_ai.usage.cache_read_input_tokens"),
 		CacheWrite: a.integer("gen_ai.usage.cache_write.input_tokens", "gen_ai.usage.cache_creation.input_tokens", "gen_ai.usage.cache_creation_input_tokens"),
 		Reasoning:  a.integer("gen_ai.usage.reasoning.output_tokens", "gen_ai.usage.reasoning_tokens"),
-	})
+	}, a.integer("gen_ai.usage.total_tokens", "llm.usage.total_tokens")))
 }
 
 // duration converts a count of units, and drops one that no call could have taken.
@@ -87,16 +92,12 @@ func duration(count *float64, unit time.Duration) *time.Duration {
 	return new(time.Duration(*count * float64(unit)))
 }
 
-// readDocuments reads a JSON list of retrieved documents, each an object or plain text.
-func readDocuments(list string) []trajectory.Document {
-	var documents []trajectory.Document
-	for _, item := range gjson.Parse(list).Array() {
-		o := message.ParseObject(item)
-		document := trajectory.Document{ID: o.Text("id"), Content: o.Text("content", "text", "page_content", "pageContent"), Score: o.Float("score")}
-		if document.ID == "" && document.Content == "" {
-			document.Content = item.String()
-		}
-		documents = append(documents, document)
+// timeUntil returns how long after the span's start an RFC 3339 time is.
+func (n *node) timeUntil(moment string) *time.Duration {
+	at, err := time.Parse(time.RFC3339Nano, moment)
+	if err != nil {
+		return nil
 	}
-	return documents
+	start, _ := n.times()
+	return duration(new(float64(at.Sub(start))), time.Nanosecond)
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"strings"
+	"time"
 
 	"github.com/tidwall/gjson"
 	"go.opentelemetry.io/collector/pdata/pcommon"
@@ -39,6 +40,10 @@ var genAIEventsFormat = format{read: func(n *node) {
 				fill(&n.arguments, e.attrs.optional("content"))
 			}
 			offer(&input, canon.Marshal(fields))
+		case "gen_ai.evaluation.result":
+			n.implied = append(n.implied, evaluation(n, e))
+		case "ai.stream.firstChunk", "llm.content.completion.chunk", "mlflow.chunk.item.0", "new_token", "First Token Stream Event":
+			fill(&n.timeToFirstToken, duration(new(float64(e.time.AsTime().Sub(n.StartTimestamp().AsTime()))), time.Nanosecond))
 		case "gen_ai.choice":
 			if n.kind == trajectory.KindToolCall {
 				fill(&n.result, e.attrs.optional("message"))
@@ -49,6 +54,19 @@ var genAIEventsFormat = format{read: func(n *node) {
 	offer(&n.input, joinLists(input))
 	offer(&n.output, joinLists(output))
 }}
+
+// evaluation is the critique that an event makes of its span.
+func evaluation(n *node, e event) *trajectory.Step {
+	_, end := n.times()
+	return &trajectory.Step{
+		Kind: trajectory.KindCritique, Name: cmp.Or(e.attrs.text("gen_ai.evaluation.name"), "evaluation"),
+		Start: end, End: end, Output: e.attrs.text("gen_ai.evaluation.score.label"),
+		Critique: &trajectory.Critique{
+			Passed: passes(e.attrs.text("gen_ai.evaluation.score.label")),
+			Score:  e.attrs.float("gen_ai.evaluation.score.value"), Feedback: e.attrs.text("gen_ai.evaluation.explanation"),
+		},
+	}
+}
 
 // fields returns a message event's body, or failing that its attributes. Content that is the JSON
 // of a list of parts stands as that list.
@@ -77,6 +95,9 @@ func choice(fields map[string]any) string {
 	text := canon.Marshal(fields)
 	if gjson.Get(text, "index").Int() > 0 {
 		return ""
+	}
+	if _, wrapped := fields["message"]; !wrapped {
+		return text
 	}
 	if gjson.Get(text, "message").IsObject() {
 		return canon.Marshal(map[string]any{"index": 0, "finish_reason": fields["finish_reason"], "message": fields["message"]})

@@ -10,7 +10,7 @@ import (
 var openTelemetryFormat = format{read: func(n *node) {
 	fill(&n.errorType, n.attrs.text("error.type"))
 	n.failed = n.failed || n.Status().Code() == ptrace.StatusCodeError || n.errorType != ""
-	fill(&n.errorMessage, n.Status().Message())
+	fill(&n.errorMessage, cmp.Or(n.Status().Message(), n.attrs.text("error.message")))
 	for _, e := range n.events {
 		if e.name == "exception" {
 			fill(&n.errorType, e.attrs.text("exception.type"))
@@ -31,8 +31,10 @@ func openTelemetryRunFacts(a attributes) runFacts {
 
 // failure returns the message of a span that failed, and nothing for one that did not.
 func (f *facts) failure() string {
-	if !f.failed {
+	if !f.failed || f.paused {
 		return ""
 	}
-	return cmp.Or(f.errorMessage, f.errorType, "failed, with no message")
+	return cmp.Or(f.errorMessage, f.errorType, unexplained)
 }
+
+const unexplained = "failed, with no message"

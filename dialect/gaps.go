@@ -1,66 +1,98 @@
 package dialect
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
 	"github.com/backstep-dev/backstep/trajectory"
 )
 
-// gaps lists what the instrumentation left out, and what that prevents.
-func (a *assembly) gaps(drafts []*draft) []trajectory.Gap {
-	var models, withContent, withUsage, withSchemas, requested, withSpans, dropped int
-	tally := func(counter *int, holds bool) {
-		if holds {
-			*counter++
+// The codes of gaps.
+const (
+	gapRoot      = "no_root_span"
+	gapFormat    = "unknown_format"
+	gapModels    = "no_model_spans"
+	gapContent   = "no_content"
+	gapSchemas   = "no_tool_schemas"
+	gapToolSpans = "no_tool_spans"
+	gapUsage     = "no_usage"
+	gapDropped   = "dropped_attributes"
+	gapTruncated = "truncated_content"
+)
+
+const usePolicy = "List the tools in a policy file, and start Backstep with --policy."
+
+// coverage counts what a run's steps hold.
+type coverage struct {
+	models, withContent, withUsage, withSchemas int
+	calls, answered, withSpans, bare            int
+}
+
+func coverageOf(steps []*trajectory.Step) coverage {
+	var c coverage
+	for _, step := range steps {
+		if call := step.ModelCall; call != nil {
+			c.models++
+			c.withContent += oneIf(holdsParts(call.Input))
+			c.withUsage += oneIf(call.Usage.Input != nil || step.Error != "" || step.Origin == trajectory.OriginRecorded)
+			c.withSchemas += oneIf(slices.ContainsFunc(call.Tools, func(tool trajectory.Tool) bool { return tool.Schema != "" }))
+		}
+		if call := step.ToolCall; call != nil {
+			c.calls++
+			c.answered += oneIf(call.RequestedBy != "" && call.Outcome == trajectory.OutcomeOK)
+			c.withSpans += oneIf(step.SpanID != "")
+			c.bare += oneIf(call.Arguments == nil && call.Result == nil && step.Error == "" && step.Input == "")
 		}
 	}
-	for _, d := range drafts {
-		if call := d.ModelCall; call != nil {
-			models++
-			tally(&withContent, holdsParts(call.Input))
-			tally(&withUsage, call.Usage.Input != nil || d.Error != "" || d.Origin == trajectory.OriginRecorded)
-			tally(&withSchemas, slices.ContainsFunc(call.Tools, func(tool trajectory.Tool) bool { return tool.Schema != "" }))
-		}
-		if call := d.ToolCall; call != nil && call.RequestedBy != "" {
-			tally(&requested, call.Outcome == trajectory.OutcomeOK)
-			tally(&withSpans, d.SpanID != "")
-		}
-	}
+	return c
+}
+
+// gaps lists what the instrumentation left out, what that prevents, and how to turn it on.
+func (a *assembly) gaps(hasSteps bool) []trajectory.Gap {
+	c, finished := coverageOf(a.run.Steps), a.run.Finished
+	dropped, cut := 0, a.truncated
 	for _, n := range a.nodes {
 		dropped += int(n.DroppedAttributesCount()) + int(n.DroppedEventsCount())
+		cut = cut || n.truncated
 	}
-	calls := slices.ContainsFunc(drafts, func(d *draft) bool { return d.ToolCall != nil })
 
 	var gaps []trajectory.Gap
-	note := func(holds bool, code, message, remedy string) {
+	note := func(holds bool, code, message, generalRemedy string) {
 		if holds {
-			gaps = append(gaps, trajectory.Gap{Code: code, Message: message, Remedy: remedy})
+			gaps = append(gaps, trajectory.Gap{Code: code, Message: message, Remedy: cmp.Or(remedy(a.nodes, code), generalRemedy)})
 		}
 	}
-	note(a.run.Finished && !a.nodes[0].isRoot(), "no_root_span",
+	const captureContent = "Set OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=true, and export logs too: some instrumentations send messages only as log records."
+	note(finished && !a.nodes[0].isRoot(), gapRoot,
 		"The trace's root span never arrived, so the run is read from the spans that did.",
 		"End the agent's span on every path, and flush the exporter before the process exits.")
-	note(a.run.Finished && len(drafts) == 0, "unknown_format",
+	note(finished && !hasSteps && a.outerAgent() == nil, gapFormat,
 		"No span is in a format that Backstep reads, so the run has no steps to grade or replay.",
 		"Set gen_ai.operation.name on model and tool spans, or use a Backstep SDK.")
-	note(withContent < models, "no_content",
-		fmt.Sprintf("%d of %d model calls hold no prompt. They cannot be replayed, and their tool calls may be missing.", models-withContent, models),
-		"Turn on content capture: OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=true in most instrumentations.")
-	note(calls && models > 0 && withSchemas == 0, "no_tool_schemas",
-		"No model call holds the tools' schemas, so arguments cannot be checked against them, and a replay cannot describe the tools.",
-		"Record gen_ai.tool.definitions, with each tool's parameters, on the model spans.")
-	note(a.run.Finished && requested > 0 && withSpans == 0, "no_tool_spans",
-		"Tools have no spans, so their durations are unknown and a result shows only in the next prompt.",
+	note(finished && c.models == 0 && (c.calls > 0 || !hasSteps && a.outerAgent() != nil), gapModels,
+		"No span is a model call, so tokens and rejected tool calls are unknown, tool_choice and argument_validity have nothing to check against, and the run cannot be replayed.",
+		"Instrument the model's client too.")
+	note(c.withContent < c.models, gapContent,
+		fmt.Sprintf("%d of %d model calls hold no prompt. They cannot be replayed, and tool_choice, argument_validity and stop_correctness may not see their tool calls and answers.", c.models-c.withContent, c.models),
+		captureContent)
+	note(c.withContent == c.models && c.bare > 0, gapContent,
+		fmt.Sprintf("%d of %d tool calls hold neither arguments nor a result, so argument_validity cannot check them, and a replay cannot answer them.", c.bare, c.calls),
+		captureContent)
+	note(c.calls > 0 && c.models > 0 && c.withSchemas == 0, gapSchemas,
+		"No model call holds the tools' schemas, so argument_validity cannot check arguments against them, and a replay cannot describe the tools. Without their names, tool_choice cannot find an unknown tool either.",
+		"Record gen_ai.tool.definitions, with each tool's parameters, on the model spans. Or: "+usePolicy)
+	note(finished && c.answered > 0 && c.withSpans == 0, gapToolSpans,
+		"Tools have no spans, so their durations are unknown and a result shows only in the next prompt. If the run ends on a call, stop_correctness and a replay lack its result.",
 		"Wrap each tool in a span with gen_ai.operation.name=execute_tool.")
-	note(withUsage < models, "no_usage",
-		fmt.Sprintf("%d of %d model calls report no token counts, so the totals leave them out.", models-withUsage, models),
-		"Record gen_ai.usage.input_tokens and output_tokens. For a stream, ask the provider to include usage.")
-	note(dropped > 0, "dropped_attributes",
-		fmt.Sprintf("The exporter dropped %d attributes or events, so prompts and tools may be incomplete.", dropped),
+	note(c.withUsage < c.models, gapUsage,
+		fmt.Sprintf("%d of %d model calls report no token counts, so the totals leave them out and the cost is unknown.", c.models-c.withUsage, c.models),
+		`Record gen_ai.usage.input_tokens and output_tokens. For a stream from OpenAI, pass stream_options={"include_usage": true}.`)
+	note(dropped > 0, gapDropped,
+		fmt.Sprintf("The exporter dropped %d attributes or events, so grades and replays may rest on incomplete prompts and tools.", dropped),
 		"Raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT and OTEL_SPAN_EVENT_COUNT_LIMIT; both are 128 by default.")
-	note(a.truncated, "truncated_content",
-		"Some messages were cut off before they were sent, so prompts are incomplete and cannot be replayed.",
-		"Raise or unset OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT.")
+	note(cut, gapTruncated,
+		"Some messages were cut off before they arrived, so prompts are incomplete and cannot be replayed.",
+		"Raise or unset OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT, and any such limit in a collector or a backend on the way.")
 	return gaps
 }

@@ -12,7 +12,7 @@ import (
 func (a *assembly) addInputs() {
 	run := a.run
 	for _, n := range a.outerSpans() {
-		fill(&run.Input, a.text(n.input, trajectory.RoleUser))
+		fill(&run.Input, a.asked(n))
 	}
 	if i := slices.IndexFunc(run.Steps, func(s *trajectory.Step) bool { return s.Kind == trajectory.KindInput }); i >= 0 {
 		fill(&run.Input, run.Steps[i].Input)
@@ -34,25 +34,41 @@ func (a *assembly) addInputs() {
 		}
 		steps = append(steps, step)
 	}
-	if run.Input != "" {
-		first := &trajectory.Step{Start: run.Start}
-		if len(steps) > 0 && len(steps[0].AgentPath) > 0 {
-			first.AgentPath = steps[0].AgentPath[:1]
+	for _, n := range a.outerSpans() {
+		if whole := first(n.input); whole != "{}" && whole != "null" && a.read(n.input, trajectory.RoleUser).Messages == nil {
+			fill(&run.Input, whole)
 		}
-		steps = slices.Insert(steps, 0, inputStep("input", run.Input, first))
+	}
+	if run.Input != "" {
+		opening := &trajectory.Step{Start: run.Start}
+		if len(steps) > 0 && len(steps[0].AgentPath) > 0 {
+			opening.AgentPath = steps[0].AgentPath[:1]
+		}
+		steps = slices.Insert(steps, 0, inputStep("input", run.Input, opening))
 	}
 	run.Steps = steps
+}
+
+// asked returns the request in an agent span's input, and nothing where it cannot be told.
+func (a *assembly) asked(n *node) string {
+	if messages := a.read(n.input, trajectory.RoleUser).Messages; messages != nil {
+		return lastText(messages, trajectory.RoleUser)
+	}
+	if text := mainText(first(n.input), "input", "question", "query", "task", "user_msg", "message", "request"); !printedObject.MatchString(text) {
+		return text
+	}
+	return ""
 }
 
 // newUserText returns what a user added to a prompt that continues an earlier one.
 func newUserText(call, earlier *trajectory.ModelCall) string {
 	repeated := call.Repeated(earlier)
-	if earlier == nil || repeated <= len(earlier.Input) {
+	if earlier == nil || repeated <= len(earlier.Input) || writtenAction(earlier.Output) != nil {
 		return ""
 	}
 	var texts []string
 	for _, m := range call.Input[repeated:] {
-		if text := m.Text(); m.Role == trajectory.RoleUser && text != "" {
+		if text := m.Text(); m.Role == trajectory.RoleUser && text != "" && !strings.HasPrefix(text, "Observation:") {
 			texts = append(texts, text)
 		}
 	}

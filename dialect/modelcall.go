@@ -5,12 +5,18 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/backstep-dev/backstep/dialect/internal/message"
 	"github.com/backstep-dev/backstep/trajectory"
 )
 
 func (a *assembly) modelCall(n *node, s scope) *trajectory.ModelCall {
 	request := a.read(n.input, trajectory.RoleUser)
 	response := a.read(n.output, trajectory.RoleAssistant)
+	a.truncated = a.truncated || request.Truncated || response.Truncated
+	if response.Messages == nil && response.Unknown && len(n.output) == 1 {
+		// A structured answer, which the emitter wrote as the object that it is.
+		response.Messages = []*trajectory.Message{trajectory.TextMessage(trajectory.RoleAssistant, n.output[0])}
+	}
 	call := &trajectory.ModelCall{
 		Provider:         n.provider,
 		Model:            cmp.Or(n.model, request.Model),
@@ -24,7 +30,7 @@ func (a *assembly) modelCall(n *node, s scope) *trajectory.ModelCall {
 		Usage:            n.usage,
 	}
 	fillSettings(&call.Settings, request.Settings)
-	fillUsage(&call.Usage, response.Usage)
+	message.FillUsage(&call.Usage, response.Usage)
 	call.Usage = soundUsage(call.Usage)
 	call.FinishReason = finishReason(cmp.Or(n.finishReason, response.FinishReason), call.Output)
 
@@ -35,22 +41,14 @@ func (a *assembly) modelCall(n *node, s scope) *trajectory.ModelCall {
 		}
 		call.Input = slices.Concat(a.read(system, trajectory.RoleSystem).Messages, call.Input)
 	}
-	if call.Tools = a.tools(n.tools); call.Tools == nil {
-		call.Tools = request.Tools
-	}
+	call.Tools = fullerTools(a.tools(n.tools), request.Tools)
 	if call.Tools == nil {
 		call.Tools = a.tools(s.tools)
 	}
-	return call
-}
-
-func (a *assembly) tools(candidates []string) []trajectory.Tool {
-	for _, candidate := range candidates {
-		if tools := a.messages.ReadTools(candidate); tools != nil {
-			return tools
-		}
+	for _, name := range n.answerTools {
+		a.answerTools[name] = true
 	}
-	return nil
+	return call
 }
 
 // reply makes one message of a response that came as several items.
@@ -68,9 +66,11 @@ func reply(messages []*trajectory.Message) *trajectory.Message {
 	return joined
 }
 
+var separators = strings.NewReplacer("_", "", "-", "")
+
 func finishReason(reported string, output *trajectory.Message) trajectory.FinishReason {
-	switch strings.NewReplacer("_", "", "-", "").Replace(strings.ToLower(reported)) {
-	case "toolcalls", "toolcall", "tooluse", "functioncall":
+	switch separators.Replace(strings.ToLower(reported)) {
+	case "toolcalls", "toolcall", "tooluse", "functioncall", "functioncalls":
 		return trajectory.FinishToolCalls
 	case "length", "maxtokens", "maxoutputtokens", "modelcontextwindowexceeded":
 		return trajectory.FinishLength
@@ -94,19 +94,12 @@ const maxTokens = 1 << 40
 // small to include it.
 func soundUsage(usage trajectory.Usage) trajectory.Usage {
 	for _, tokens := range []**int64{&usage.Input, &usage.Output, &usage.CacheRead, &usage.CacheWrite, &usage.Reasoning} {
-		if n := count(*tokens); n < 0 || n > maxTokens {
+		if n := message.Count(*tokens); n < 0 || n > maxTokens {
 			*tokens = nil
 		}
 	}
-	if cached := count(usage.CacheRead) + count(usage.CacheWrite); usage.Input != nil && *usage.Input < cached {
-		usage.Input = new(*usage.Input + cached)
+	if message.Count(usage.Input) < message.Count(usage.CacheRead)+message.Count(usage.CacheWrite) {
+		return message.WithCache(usage)
 	}
 	return usage
-}
-
-func count(tokens *int64) int64 {
-	if tokens == nil {
-		return 0
-	}
-	return *tokens
 }

@@ -3,6 +3,7 @@ package dialect
 import (
 	"cmp"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/backstep-dev/backstep/trajectory"
@@ -50,23 +51,51 @@ func (a *assembly) draftSteps() []*draft {
 		if n.kind == kindAgent {
 			s.tools, s.system = n.tools, n.system
 		}
+		own := s
 		if n.isStep() {
-			d := &draft{Step: a.step(n, s), node: n, inside: s.inside}
-			d.at = d.Start
-			if s.inside != nil {
-				d.ParentID = s.inside.ID
-				d.at = later(d.at, s.inside.at)
-			}
-			drafts = append(drafts, d)
+			d := s.place(a.step(n, s))
+			d.node, drafts = n, append(drafts, d)
 			// Some frameworks hang a turn's tools under its model span; they are not part of it.
 			if n.kind != trajectory.KindModelCall {
 				s = scope{path: s.path, inside: d}
 			}
+			if n.delegate != "" {
+				s.path = enter(s.path, n.delegate)
+			}
+		}
+		for i, step := range n.impliedSteps() {
+			step.ID, step.SpanID, step.AgentPath = n.id+"_"+strconv.Itoa(i+1), n.id, own.path
+			drafts = append(drafts, own.place(step))
 		}
 		scopes[n] = s
 	}
 	slices.SortStableFunc(drafts, func(a, b *draft) int { return a.at.Compare(b.at) })
 	return drafts
+}
+
+func (s scope) place(step *trajectory.Step) *draft {
+	d := &draft{Step: step, inside: s.inside, at: step.Start}
+	if s.inside != nil {
+		d.ParentID, d.at = s.inside.ID, later(d.at, s.inside.at)
+	}
+	return d
+}
+
+// impliedSteps returns the steps that a span tells of. A pause passes through every span around
+// the one that raised it, and is a step only there.
+func (n *node) impliedSteps() []*trajectory.Step {
+	if !n.paused || slices.ContainsFunc(n.children, func(child *node) bool { return child.paused }) {
+		return n.implied
+	}
+	_, end := n.times()
+	pause := &trajectory.Step{Kind: trajectory.KindApproval, Name: "interrupt", Input: n.question, Start: end, End: end, Approval: &trajectory.Approval{}}
+	if n.kind == trajectory.KindToolCall {
+		pause.Approval.Tool = n.toolName()
+		if n.arguments != nil {
+			pause.Approval.Arguments = *n.arguments
+		}
+	}
+	return append(n.implied, pause)
 }
 
 func enter(path []string, agent string) []string {
@@ -98,6 +127,9 @@ func (a *assembly) step(n *node, s scope) *trajectory.Step {
 		return step
 	case trajectory.KindToolCall:
 		step.ToolCall = &trajectory.ToolCall{CallID: n.callID, Name: n.toolName(), Arguments: n.arguments, Result: n.result}
+		if n.arguments == nil {
+			step.Input = n.soleArgument
+		}
 		return step
 	case trajectory.KindPlan:
 		step.Plan = &n.plan
@@ -107,6 +139,9 @@ func (a *assembly) step(n *node, s scope) *trajectory.Step {
 		step.Critique = &n.critique
 	case trajectory.KindRouting:
 		step.Routing = &n.routing
+		if n.routing.Type == trajectory.RoutingHandoff {
+			return step
+		}
 	case trajectory.KindApproval:
 		step.Approval = &n.approval
 	case trajectory.KindStop:
@@ -119,25 +154,6 @@ func (a *assembly) step(n *node, s scope) *trajectory.Step {
 }
 
 func (n *node) toolName() string { return cmp.Or(n.name, n.Name()) }
-
-// text returns the last thing that a role said in some content, or the content itself when it
-// holds no messages.
-func (a *assembly) text(candidates []string, role trajectory.Role) string {
-	messages := a.read(candidates, role).Messages
-	if messages == nil && candidates != nil {
-		return candidates[0]
-	}
-	return lastText(messages, role)
-}
-
-func lastText(messages []*trajectory.Message, role trajectory.Role) string {
-	for _, m := range slices.Backward(messages) {
-		if m.Role == role {
-			return m.Text()
-		}
-	}
-	return ""
-}
 
 // orderSteps returns the steps in causal order, each pointing at the step that it ran inside.
 func orderSteps(drafts []*draft) []*trajectory.Step {

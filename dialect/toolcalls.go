@@ -3,7 +3,9 @@ package dialect
 import (
 	"cmp"
 	"strconv"
+	"sync"
 
+	"github.com/backstep-dev/backstep/dialect/internal/message"
 	"github.com/backstep-dev/backstep/internal/canon"
 	"github.com/backstep-dev/backstep/trajectory"
 )
@@ -82,10 +84,19 @@ func findTurns(drafts []*draft) []*turn {
 		latest[thread] = t
 		turns = append(turns, t)
 	}
+	ran := sync.OnceValue(func() map[string]string { return toolsByArguments(drafts) })
 	for _, t := range turns {
-		for i, part := range t.ModelCall.Output.PartsOf(trajectory.PartToolCall) {
-			step := requestedStep(t.Step, i, part)
-			t.requests = append(t.requests, &request{draft: &draft{Step: step, inside: t.inside}, turn: t})
+		t.repairReply(ran)
+		calls, action := t.ModelCall.Output.PartsOf(trajectory.PartToolCall), writtenAction(t.ModelCall.Output)
+		if action != nil {
+			calls = append(calls, writtenCall(action, t.ModelCall.Tools))
+		}
+		for i, part := range calls {
+			r := &request{draft: &draft{Step: requestedStep(t.Step, i, part), inside: t.inside}, turn: t}
+			if action != nil && t.next != nil {
+				r.seen = observation(action, t.next.ModelCall.Input)
+			}
+			t.requests = append(t.requests, r)
 		}
 	}
 	return turns
@@ -111,13 +122,15 @@ func (r *request) resolve(toolsHaveSpans, spansAreComplete bool) {
 		r.takeAttempts()
 	}
 	if r.seen != nil && !r.seen.Omitted {
-		if call.Result != nil && *call.Result != r.seen.Content && canon.Text(*call.Result) != canon.Text(r.seen.Content) {
+		if call.Result != nil && *call.Result != r.seen.Content && canon.Text(message.Unquote(*call.Result)) != canon.Text(r.seen.Content) {
 			r.Output = *call.Result
 		}
 		call.Result = &r.seen.Content
 	}
 	reportsFailure := r.seen != nil && r.seen.IsError || call.Result != nil && looksLikeFailure(*call.Result)
 	switch {
+	case len(r.attempts) > 0 && r.attempts[len(r.attempts)-1].node.paused:
+		call.Outcome, call.Result = trajectory.OutcomeUnknown, nil
 	case len(r.attempts) > 0 && r.attempts[len(r.attempts)-1].node.outcome != "":
 		call.Outcome = r.attempts[len(r.attempts)-1].node.outcome
 	case r.Error != "", reportsFailure && (len(r.attempts) > 0 || !toolsHaveSpans):
@@ -131,8 +144,8 @@ func (r *request) resolve(toolsHaveSpans, spansAreComplete bool) {
 	default:
 		call.Outcome = trajectory.OutcomeUnknown
 	}
-	if call.Outcome.Rejected() && call.Result != nil {
-		fill(&r.Error, *call.Result)
+	if call.Outcome.Rejected() && call.Result != nil && *call.Result != "" && (r.Error == "" || r.Error == unexplained) {
+		r.Error = *call.Result
 	}
 }
 

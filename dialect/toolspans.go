@@ -1,8 +1,8 @@
 package dialect
 
 import (
+	"github.com/backstep-dev/backstep/dialect/internal/message"
 	"github.com/backstep-dev/backstep/internal/canon"
-	"github.com/backstep-dev/backstep/trajectory"
 )
 
 // matchSpans joins each tool span to the request that it ran. Many emitters give spans no call id
@@ -10,9 +10,26 @@ import (
 // with the arguments, then the name alone. A span that matches nothing was the agent's own call.
 func matchSpans(drafts []*draft, turnOf map[*draft]*turn) {
 	matchUniqueIDs(drafts, turnOf)
-	matchBy(drafts, turnOf, true, func(call *trajectory.ToolCall) string { return call.CallID })
-	matchBy(drafts, turnOf, true, func(call *trajectory.ToolCall) string { return canon.Call(call.Name, call.Arguments) })
-	matchBy(drafts, turnOf, false, func(call *trajectory.ToolCall) string { return call.Name })
+	matchBy(drafts, turnOf, true, func(d *draft) string { return d.ToolCall.CallID })
+	matchBy(drafts, turnOf, true, func(d *draft) string { return canon.Call(d.ToolCall.Name, d.ToolCall.Arguments) })
+	matchBy(drafts, turnOf, true, nameAndSoleArgument)
+	matchBy(drafts, turnOf, false, func(d *draft) string { return d.ToolCall.Name })
+}
+
+// nameAndSoleArgument is the key for spans that hold an argument's value without its name.
+func nameAndSoleArgument(d *draft) string {
+	value := d.Input
+	if d.ToolCall.Arguments != nil {
+		if arguments := message.Parse(*d.ToolCall.Arguments); len(arguments) == 1 {
+			for _, sole := range arguments.All {
+				value = message.TextOf(sole)
+			}
+		}
+	}
+	if value == "" {
+		return ""
+	}
+	return d.ToolCall.Name + "\x00" + value
 }
 
 func (r *request) join(span *draft) {
@@ -49,7 +66,7 @@ type waiting struct {
 
 // matchBy gives each span the first request with its key in the latest turn before it that has
 // one. With retries, a span that finds none is another attempt at a request that just failed.
-func matchBy(drafts []*draft, turnOf map[*draft]*turn, retries bool, keyOf func(*trajectory.ToolCall) string) {
+func matchBy(drafts []*draft, turnOf map[*draft]*turn, retries bool, keyOf func(*draft) string) {
 	unmatched := false
 	for _, d := range drafts {
 		unmatched = unmatched || d.ToolCall != nil && d.joined == nil
@@ -61,7 +78,10 @@ func matchBy(drafts []*draft, turnOf map[*draft]*turn, retries bool, keyOf func(
 	for _, d := range drafts {
 		if t := turnOf[d]; t != nil {
 			for _, r := range t.requests {
-				if key := keyOf(r.ToolCall); len(r.attempts) == 0 && key != "" {
+				if len(r.attempts) > 0 {
+					continue
+				}
+				if key := keyOf(r.draft); key != "" {
 					if byKey[key] == nil {
 						byKey[key] = &waiting{}
 					}
@@ -72,7 +92,7 @@ func matchBy(drafts []*draft, turnOf map[*draft]*turn, retries bool, keyOf func(
 		if d.ToolCall == nil || d.joined != nil {
 			continue
 		}
-		if w := byKey[keyOf(d.ToolCall)]; w != nil {
+		if w := byKey[keyOf(d)]; w != nil {
 			w.offer(d, retries)
 		}
 	}

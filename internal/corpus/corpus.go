@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/backstep-dev/backstep/internal/canon"
+	"github.com/backstep-dev/backstep/trajectory"
 )
 
 // Recording is one scenario, played by one stack.
@@ -18,6 +19,7 @@ type Recording struct {
 	// Name is "stack/scenario".
 	Name    string
 	Exports []Export `json:"exports"`
+	Ledger  Ledger   `json:"-"`
 
 	TraceIDs     []string `json:"trace_ids"`
 	ModelCalls   int      `json:"model_calls"`
@@ -32,6 +34,20 @@ type Recording struct {
 	Faults      []string `json:"faults"`
 	// NotInSpans names the facts of which the exports lack at least one instance.
 	NotInSpans []string `json:"not_in_spans"`
+}
+
+// Ledger is what the scripted model and the tools themselves noted.
+type Ledger struct {
+	Exports    []Export `json:"exports"`
+	Prompt     string   `json:"prompt"`
+	SessionID  string   `json:"session_id"`
+	ModelCalls []struct {
+		Usage struct{ Cached int64 }
+	} `json:"model_calls"`
+	ToolCalls []struct {
+		Outcome string
+		Result  json.RawMessage
+	} `json:"tool_calls"`
 }
 
 // Export is one OTLP/HTTP request.
@@ -66,17 +82,40 @@ func Load(t testing.TB, pattern string) []Recording {
 	for _, file := range files {
 		dir := filepath.Dir(file)
 		r := Recording{Name: filepath.Base(filepath.Dir(dir)) + "/" + filepath.Base(dir)}
-		var ledger struct{ Exports []Export }
-		if json.Unmarshal(read(file), &r) != nil || json.Unmarshal(read(dir, "run.json"), &ledger) != nil {
+		if json.Unmarshal(read(file), &r) != nil || json.Unmarshal(read(dir, "run.json"), &r.Ledger) != nil {
 			t.Fatalf("%s is not as described", r.Name)
 		}
-		for _, export := range ledger.Exports {
+		for _, export := range r.Ledger.Exports {
 			export.Body = read(dir, export.File)
 			r.Exports = append(r.Exports, export)
 		}
 		recordings = append(recordings, r)
 	}
 	return recordings
+}
+
+// Tools returns the tools that every recorded agent had.
+func Tools(t testing.TB) []trajectory.Tool {
+	t.Helper()
+	var job struct {
+		Tools []struct {
+			Name, Description string
+			Parameters        json.RawMessage
+		}
+	}
+	data, err := os.ReadFile(filepath.Join(Dir(), "job.json"))
+	if err == nil {
+		err = json.Unmarshal(data, &job)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	var tools []trajectory.Tool
+	for _, tool := range job.Tools {
+		schema, _ := canon.Parse(string(tool.Parameters))
+		tools = append(tools, trajectory.Tool{Name: tool.Name, Description: tool.Description, Schema: canon.Marshal(schema)})
+	}
+	return tools
 }
 
 // Seen is what Backstep made of a recording, summed over its traces in order.

@@ -10,6 +10,10 @@ import (
 // stripLength is how many steps' kinds a run names, as in a stored summary.
 const stripLength = 64
 
+// inlineState is the largest snapshot that a run includes. A graph's state holds its whole
+// conversation, so all of them together grow with the square of its length.
+const inlineState = 16 << 10
+
 // Run returns a graded run with its steps. Prompts hold only their new messages, which keeps the
 // reply linear in the length of the conversation.
 func Run(project string, run *trajectory.Run, report grading.Report) *pb.Run {
@@ -26,10 +30,13 @@ func Run(project string, run *trajectory.Run, report grading.Report) *pb.Run {
 		summary.StepKinds = append(summary.StepKinds, step.Kind)
 	}
 	message := Summary(summary)
-	message.Id = run.ID
+	message.Id, message.ReportedCostUsd = run.ID, run.ReportedCostUSD
 	previous := map[string]*trajectory.ModelCall{}
 	for _, s := range run.Steps {
 		converted := step(s)
+		if len(s.State) > inlineState {
+			converted.State, converted.StateOmitted = "", true
+		}
 		if call := s.ModelCall; call != nil {
 			repeated := call.Repeated(previous[s.Thread()])
 			converted.ModelCall.Input, converted.ModelCall.RepeatedMessages = messages(call.Input[repeated:]), Count(repeated)

@@ -60,7 +60,10 @@ func step(s *trajectory.Step) *pb.Step {
 	case s.Critique != nil:
 		converted.Critique = &pb.Critique{Passed: s.Critique.Passed, Feedback: s.Critique.Feedback, Score: s.Critique.Score}
 	case s.Routing != nil:
-		converted.Routing = &pb.Routing{Decision: s.Routing.Decision, Candidates: slices.Clone(s.Routing.Candidates), Reason: s.Routing.Reason}
+		converted.Routing = &pb.Routing{
+			Decision: s.Routing.Decision, Candidates: slices.Clone(s.Routing.Candidates), Reason: s.Routing.Reason,
+			Type: string(s.Routing.Type), From: s.Routing.From,
+		}
 	case s.Approval != nil:
 		converted.Approval = &pb.Approval{Granted: s.Approval.Granted, By: s.Approval.By, Tool: s.Approval.Tool, Arguments: s.Approval.Arguments}
 	case s.Stop != nil:

@@ -29,9 +29,11 @@ func summarize(s *trajectory.Step) string {
 	case s.Critique != nil:
 		line = join(either(s.Critique.Passed, "Passed", "Rejected"), s.Critique.Feedback)
 	case s.Routing != nil:
-		line = join(s.Routing.Decision, s.Routing.Reason)
+		if line = join(s.Routing.Decision, s.Routing.Reason); s.Routing.Type == trajectory.RoutingHandoff && s.Routing.From != "" {
+			line = s.Routing.From + " → " + line
+		}
 	case s.Approval != nil:
-		line = join(either(s.Approval.Granted, "Granted", "Refused"), s.Approval.Tool)
+		line = join(either(s.Approval.Granted, "Granted", "Refused"), cmp.Or(s.Approval.Tool, s.Input, s.Output))
 	case s.Stop != nil:
 		line = join(strings.ReplaceAll(string(s.Stop.Reason), "_", " "), s.Error)
 	}

@@ -30,6 +30,22 @@ func ParseObject(v gjson.Result) Object {
 	return o
 }
 
+// Parse is ParseObject for text.
+func Parse(text string) Object {
+	if !strings.HasPrefix(strings.TrimLeft(text, " \t\r\n"), "{") {
+		return nil
+	}
+	return ParseObject(gjson.Parse(text))
+}
+
+// Unquote returns the content of a JSON string, and any other text as it is.
+func Unquote(text string) string {
+	if strings.HasPrefix(text, `"`) && gjson.Valid(text) {
+		return gjson.Parse(text).Str
+	}
+	return text
+}
+
 // Get returns the value of the first of the keys that is present and not null.
 func (o Object) Get(keys ...string) gjson.Result {
 	for _, key := range keys {

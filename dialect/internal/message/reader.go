@@ -29,6 +29,8 @@ type Document struct {
 
 	// Truncated is true when the value began as JSON messages and broke off.
 	Truncated bool
+	// Unknown is true when the value held an object of no known shape.
+	Unknown bool
 }
 
 // A shape recognises one family's JSON by its keys. Each function is optional, and returns false
@@ -137,7 +139,7 @@ func (d *decoder) element(v gjson.Result) {
 	d.Messages, d.Tools = append(d.Messages, read.Messages...), append(d.Tools, read.Tools...)
 	d.FinishReason, d.Model = cmp.Or(read.FinishReason, d.FinishReason), cmp.Or(read.Model, d.Model)
 	d.Usage = cmp.Or(read.Usage, d.Usage)
-	d.Truncated = d.Truncated || read.Truncated
+	d.Truncated, d.Unknown = d.Truncated || read.Truncated, d.Unknown || read.Unknown
 }
 
 // pair reads LangChain's shorthand for a message, ["user", "Hello"].
@@ -161,6 +163,8 @@ func (d *decoder) object(o Object) {
 	}
 	if part, ok := d.part(o); ok {
 		d.add(d.role, "", []trajectory.Part{part})
+	} else if len(o) > 0 {
+		d.Unknown = true
 	}
 }
 

@@ -23,6 +23,13 @@ func JSON(repr string) (string, bool) {
 	return string(p.out), true
 }
 
+// Leading is JSON for the literal that opens a text.
+func Leading(text string) (string, bool) {
+	p := parser{rest: text}
+	ok := p.value(0)
+	return string(p.out), ok
+}
+
 // OrJSON returns the JSON of a Python dict or list, and any other text, JSON included, as it is.
 func OrJSON(text string) string {
 	if text == "" || text[0] != '{' && text[0] != '[' || json.Valid([]byte(text)) {

@@ -111,6 +111,8 @@ type Run struct {
 	ReasoningTokens  *int64 `protobuf:"varint,23,opt,name=reasoning_tokens,json=reasoningTokens,proto3,oneof" json:"reasoning_tokens,omitempty"`
 	// Absent unless the cost of every model call is known.
 	CostUsd *float64 `protobuf:"fixed64,24,opt,name=cost_usd,json=costUsd,proto3,oneof" json:"cost_usd,omitempty"`
+	// What the agent or its framework says that the run cost. Absent in lists.
+	ReportedCostUsd *float64 `protobuf:"fixed64,35,opt,name=reported_cost_usd,json=reportedCostUsd,proto3,oneof" json:"reported_cost_usd,omitempty"`
 	// What the agent was asked. Lists hold only the start of a long one.
 	Input string `protobuf:"bytes,25,opt,name=input,proto3" json:"input,omitempty"`
 	// What it said last; empty when the run ended on a tool call. Lists hold only the start of a long one.
@@ -328,6 +330,13 @@ func (x *Run) GetReasoningTokens() int64 {
 func (x *Run) GetCostUsd() float64 {
 	if x != nil && x.CostUsd != nil {
 		return *x.CostUsd
+	}
+	return 0
+}
+
+func (x *Run) GetReportedCostUsd() float64 {
+	if x != nil && x.ReportedCostUsd != nil {
+		return *x.ReportedCostUsd
 	}
 	return 0
 }
@@ -795,8 +804,7 @@ var File_backstep_v1_run_proto protoreflect.FileDescriptor
 
 const file_backstep_v1_run_proto_rawDesc = "" +
 	"\n" +
-	"\x15backstep/v1/run.proto\x12\vbackstep.v1\x1a\x17backstep/v1/grade.proto\x1a\x16backstep/v1/step.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc7\n" +
-	"\n" +
+	"\x15backstep/v1/run.proto\x12\vbackstep.v1\x1a\x17backstep/v1/grade.proto\x1a\x16backstep/v1/step.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x8e\v\n" +
 	"\x03Run\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\aproject\x18\x02 \x01(\tR\aproject\x12\x14\n" +
@@ -829,7 +837,8 @@ const file_backstep_v1_run_proto_rawDesc = "" +
 	"\x11cache_read_tokens\x18\x15 \x01(\x03H\x02R\x0fcacheReadTokens\x88\x01\x01\x121\n" +
 	"\x12cache_write_tokens\x18\x16 \x01(\x03H\x03R\x10cacheWriteTokens\x88\x01\x01\x12.\n" +
 	"\x10reasoning_tokens\x18\x17 \x01(\x03H\x04R\x0freasoningTokens\x88\x01\x01\x12\x1e\n" +
-	"\bcost_usd\x18\x18 \x01(\x01H\x05R\acostUsd\x88\x01\x01\x12\x14\n" +
+	"\bcost_usd\x18\x18 \x01(\x01H\x05R\acostUsd\x88\x01\x01\x12/\n" +
+	"\x11reported_cost_usd\x18# \x01(\x01H\x06R\x0freportedCostUsd\x88\x01\x01\x12\x14\n" +
 	"\x05input\x18\x19 \x01(\tR\x05input\x12!\n" +
 	"\ffinal_answer\x18\x1a \x01(\tR\vfinalAnswer\x12\x1f\n" +
 	"\vstop_reason\x18\x1b \x01(\tR\n" +
@@ -848,7 +857,8 @@ const file_backstep_v1_run_proto_rawDesc = "" +
 	"\x12_cache_read_tokensB\x15\n" +
 	"\x13_cache_write_tokensB\x13\n" +
 	"\x11_reasoning_tokensB\v\n" +
-	"\t_cost_usd\"K\n" +
+	"\t_cost_usdB\x14\n" +
+	"\x12_reported_cost_usd\"K\n" +
 	"\x03Gap\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\tR\x04code\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x16\n" +

@@ -232,6 +232,8 @@ type Step struct {
 	Output string `protobuf:"bytes,11,opt,name=output,proto3" json:"output,omitempty"`
 	// A JSON snapshot of the agent after the step.
 	State string `protobuf:"bytes,12,opt,name=state,proto3" json:"state,omitempty"`
+	// True where a run leaves out a snapshot of over 16 KiB, which GetStep returns.
+	StateOmitted bool `protobuf:"varint,26,opt,name=state_omitted,json=stateOmitted,proto3" json:"state_omitted,omitempty"`
 	// How the state differs from the agent's snapshot before. Filled by GetStep alone.
 	StateChanges []*StateChange `protobuf:"bytes,13,rep,name=state_changes,json=stateChanges,proto3" json:"state_changes,omitempty"`
 	Error        string         `protobuf:"bytes,14,opt,name=error,proto3" json:"error,omitempty"`
@@ -369,6 +371,13 @@ func (x *Step) GetState() string {
 		return x.State
 	}
 	return ""
+}
+
+func (x *Step) GetStateOmitted() bool {
+	if x != nil {
+		return x.StateOmitted
+	}
+	return false
 }
 
 func (x *Step) GetStateChanges() []*StateChange {
@@ -1281,10 +1290,14 @@ func (x *Critique) GetScore() float64 {
 
 // The choice of a model, an agent or a graph edge.
 type Routing struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Decision      string                 `protobuf:"bytes,1,opt,name=decision,proto3" json:"decision,omitempty"`
-	Candidates    []string               `protobuf:"bytes,2,rep,name=candidates,proto3" json:"candidates,omitempty"`
-	Reason        string                 `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Decision   string                 `protobuf:"bytes,1,opt,name=decision,proto3" json:"decision,omitempty"`
+	Candidates []string               `protobuf:"bytes,2,rep,name=candidates,proto3" json:"candidates,omitempty"`
+	Reason     string                 `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
+	// handoff or edge; empty for a choice that the agent reported itself.
+	Type string `protobuf:"bytes,4,opt,name=type,proto3" json:"type,omitempty"`
+	// The agent or the graph node that control left.
+	From          string `protobuf:"bytes,5,opt,name=from,proto3" json:"from,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1336,6 +1349,20 @@ func (x *Routing) GetCandidates() []string {
 func (x *Routing) GetReason() string {
 	if x != nil {
 		return x.Reason
+	}
+	return ""
+}
+
+func (x *Routing) GetType() string {
+	if x != nil {
+		return x.Type
+	}
+	return ""
+}
+
+func (x *Routing) GetFrom() string {
+	if x != nil {
+		return x.From
 	}
 	return ""
 }
@@ -1467,7 +1494,7 @@ var File_backstep_v1_step_proto protoreflect.FileDescriptor
 
 const file_backstep_v1_step_proto_rawDesc = "" +
 	"\n" +
-	"\x16backstep/v1/step.proto\x12\vbackstep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc3\a\n" +
+	"\x16backstep/v1/step.proto\x12\vbackstep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe8\a\n" +
 	"\x04Step\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12)\n" +
 	"\x04kind\x18\x02 \x01(\x0e2\x15.backstep.v1.StepKindR\x04kind\x12\x12\n" +
@@ -1484,7 +1511,8 @@ const file_backstep_v1_step_proto_rawDesc = "" +
 	"\x05input\x18\n" +
 	" \x01(\tR\x05input\x12\x16\n" +
 	"\x06output\x18\v \x01(\tR\x06output\x12\x14\n" +
-	"\x05state\x18\f \x01(\tR\x05state\x12=\n" +
+	"\x05state\x18\f \x01(\tR\x05state\x12#\n" +
+	"\rstate_omitted\x18\x1a \x01(\bR\fstateOmitted\x12=\n" +
 	"\rstate_changes\x18\r \x03(\v2\x18.backstep.v1.StateChangeR\fstateChanges\x12\x14\n" +
 	"\x05error\x18\x0e \x01(\tR\x05error\x12\x1f\n" +
 	"\verror_class\x18\x0f \x01(\tR\n" +
@@ -1581,13 +1609,15 @@ const file_backstep_v1_step_proto_rawDesc = "" +
 	"\bfeedback\x18\x02 \x01(\tR\bfeedback\x12\x19\n" +
 	"\x05score\x18\x03 \x01(\x01H\x01R\x05score\x88\x01\x01B\t\n" +
 	"\a_passedB\b\n" +
-	"\x06_score\"]\n" +
+	"\x06_score\"\x85\x01\n" +
 	"\aRouting\x12\x1a\n" +
 	"\bdecision\x18\x01 \x01(\tR\bdecision\x12\x1e\n" +
 	"\n" +
 	"candidates\x18\x02 \x03(\tR\n" +
 	"candidates\x12\x16\n" +
-	"\x06reason\x18\x03 \x01(\tR\x06reason\"w\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x12\n" +
+	"\x04type\x18\x04 \x01(\tR\x04type\x12\x12\n" +
+	"\x04from\x18\x05 \x01(\tR\x04from\"w\n" +
 	"\bApproval\x12\x1d\n" +
 	"\agranted\x18\x01 \x01(\bH\x00R\agranted\x88\x01\x01\x12\x0e\n" +
 	"\x02by\x18\x02 \x01(\tR\x02by\x12\x12\n" +

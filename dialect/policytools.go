@@ -1,0 +1,79 @@
+package dialect
+
+import (
+	"slices"
+
+	"github.com/backstep-dev/backstep/trajectory"
+)
+
+// supplyTools gives a run's model calls the definitions that its spans lack. Where the spans name
+// an agent's tools, only missing schemas are filled in. Where they name none, the given tools stand
+// as what was offered, with any other that the run shows working.
+func supplyTools(run *trajectory.Run, given func(agent string) []trajectory.Tool) {
+	type agent struct {
+		turns      []*trajectory.ModelCall
+		namesTools bool
+		working    []string
+	}
+	agents := map[string]*agent{}
+	seen := map[[2]string]bool{}
+	for _, step := range run.Steps {
+		name := run.Agent
+		if len(step.AgentPath) > 0 {
+			name = step.AgentPath[len(step.AgentPath)-1]
+		}
+		if agents[name] == nil {
+			agents[name] = &agent{}
+		}
+		a := agents[name]
+		if call := step.ModelCall; call != nil && (step.ParentID == "" || len(call.Tools) > 0 || call.FinishReason == trajectory.FinishToolCalls) {
+			a.turns, a.namesTools = append(a.turns, call), a.namesTools || len(call.Tools) > 0
+		}
+		if call := step.ToolCall; call != nil && call.RequestedBy != "" && call.Outcome == trajectory.OutcomeOK && !seen[[2]string{name, call.Name}] {
+			a.working, seen[[2]string{name, call.Name}] = append(a.working, call.Name), true
+		}
+	}
+	for name, a := range agents {
+		tools := given(name)
+		if len(tools) == 0 {
+			continue
+		}
+		byName := make(map[string]trajectory.Tool, len(tools))
+		for _, tool := range tools {
+			byName[tool.Name] = tool
+		}
+		if a.namesTools {
+			fillSchemas(a.turns, byName)
+			continue
+		}
+		tools = slices.Clone(tools)
+		for _, name := range a.working {
+			if _, listed := byName[name]; !listed {
+				tools = append(tools, trajectory.Tool{Name: name})
+			}
+		}
+		for _, call := range a.turns {
+			call.Tools = tools
+		}
+	}
+}
+
+func fillSchemas(calls []*trajectory.ModelCall, given map[string]trajectory.Tool) {
+	// Calls share their lists, so a list is known by where it starts.
+	filled := map[*trajectory.Tool][]trajectory.Tool{}
+	for _, call := range calls {
+		if len(call.Tools) == 0 {
+			continue
+		}
+		list := &call.Tools[0]
+		if len(filled[list]) != len(call.Tools) {
+			tools := slices.Clone(call.Tools)
+			for i, tool := range tools {
+				fill(&tools[i].Schema, given[tool.Name].Schema)
+				fill(&tools[i].Description, given[tool.Name].Description)
+			}
+			filled[list] = tools
+		}
+		call.Tools = filled[list]
+	}
+}
