@@ -140,9 +140,11 @@ func (v *runView) headerSource() *source {
 
 func (v *runView) totals() []fact {
 	r := v.run
-	return append(
+	return slices.Concat(
 		[]fact{{"Duration", elapsed(r)}, {"Model calls", number(r.GetModelCalls())}, {"Tool calls", number(r.GetToolCalls())}},
-		usageFacts(r.InputTokens, r.CacheReadTokens, r.CacheWriteTokens, r.OutputTokens, r.ReasoningTokens, r.CostUsd)...)
+		usageFacts(r.InputTokens, r.CacheReadTokens, r.CacheWriteTokens, r.OutputTokens, r.ReasoningTokens, r.CostUsd),
+		[]fact{{"Self-reported cost", dollars(r.ReportedCostUsd)}},
+	)
 }
 
 // labels says who and what the run was for.

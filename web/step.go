@@ -46,6 +46,9 @@ func stepFacts(step *pb.Step) []fact {
 	if call := step.GetModelCall(); call != nil {
 		facts = append(facts, modelFacts(call)...)
 	}
+	if routing := step.GetRouting(); routing != nil {
+		facts = append(facts, fact{"Type", words(routing.GetType())}, fact{"From", routing.GetFrom()})
+	}
 	return append(facts, fact{"Error class", words(step.GetErrorClass())}, fact{"Retries", unlessZero(step.GetRetryCount())})
 }
 
