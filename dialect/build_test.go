@@ -238,23 +238,6 @@ func modelCalls(run *trajectory.Run) []*trajectory.ModelCall {
 	return calls
 }
 
-// conversation writes messages as "role: part | part" lines.
-func conversation(messages ...*trajectory.Message) string {
-	var lines []string
-	for _, m := range messages {
-		var parts []string
-		for _, part := range m.Parts {
-			fields := strings.Fields(strings.Join([]string{string(part.Type), part.CallID, part.ToolName, part.MediaType, part.Content}, " "))
-			if part.IsError {
-				fields = append(fields, "(error)")
-			}
-			parts = append(parts, strings.TrimPrefix(strings.Join(fields, " "), "text "))
-		}
-		lines = append(lines, string(m.Role)+": "+strings.Join(parts, " | "))
-	}
-	return strings.Join(lines, "\n")
-}
-
 // lookupRun is a whole run, under the root 1, that calls a tool and answers.
 func lookupRun() *trace {
 	t := &trace{}

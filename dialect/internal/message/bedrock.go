@@ -6,6 +6,17 @@ import (
 	"github.com/backstep-dev/backstep/trajectory"
 )
 
+// bedrockDocument reads a response of Bedrock's Converse API.
+func bedrockDocument(d *decoder, o Object) bool {
+	reply := o.Object("output").Get("message")
+	if !reply.IsObject() {
+		return false
+	}
+	d.value(reply)
+	d.FinishReason, d.Usage = o.Text("stopReason"), ReadUsage(o.Object("usage"))
+	return true
+}
+
 // bedrockPart reads a block of Bedrock's Converse API, which Strands uses for every provider. A
 // block is keyed by its kind, or names it as its type.
 func bedrockPart(o Object) (trajectory.Part, bool) {

@@ -12,7 +12,7 @@ func shapes() []shape {
 		{document: geminiDocument, part: geminiPart, tools: geminiTools},
 		{document: vercelDocument, part: vercelPart},
 		{document: genkitDocument, part: genkitPart},
-		{part: bedrockPart, tools: bedrockTool},
+		{document: bedrockDocument, part: bedrockPart, tools: bedrockTool},
 		{document: haystackDocument, part: haystackPart, tools: haystackTool},
 		{document: chatDocument, part: chatPart, tools: chatTool},
 	}
