@@ -1,0 +1,13 @@
+# What .ci/python checks the SDK with.
+channels: [conda-forge, nodefaults]
+dependencies:
+  - python=3.10
+  - pip
+  - hatchling=1.32
+  - opentelemetry-sdk=1.40
+  - opentelemetry-exporter-otlp-proto-http=1.40
+  - anthropic=1.4
+  - openai=2.29
+  - mypy=1.20
+  - pytest=9.1
+  - ruff=0.16

@@ -1,0 +1,78 @@
+"""Stand-ins for a client's stream. They record each chunk as the agent reads it, and never read ahead."""
+
+from typing import Any
+
+from ._step import Span
+
+
+class _Proxy:
+    def __init__(self, stream: Any, span: Span) -> None:
+        self._stream = stream
+        self._span = span
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """Keeps isinstance true of the client's class."""
+        return type(self._stream)
+
+    def __del__(self) -> None:
+        self._span.end()
+
+
+class Stream(_Proxy):
+    def __iter__(self) -> "Stream":
+        return self
+
+    def __next__(self) -> Any:
+        try:
+            chunk = next(self._stream)
+        except BaseException as error:
+            self._span.end(None if isinstance(error, StopIteration) else error)
+            raise
+        self._span.item(chunk)
+        return chunk
+
+    def __enter__(self) -> "Stream":
+        self._stream.__enter__()
+        return self
+
+    def __exit__(self, *failure: object) -> Any:
+        self._span.end()
+        return self._stream.__exit__(*failure)
+
+    def close(self) -> Any:
+        self._span.end()
+        return self._stream.close()
+
+
+class AsyncStream(_Proxy):
+    def __aiter__(self) -> "AsyncStream":
+        return self
+
+    async def __anext__(self) -> Any:
+        try:
+            chunk = await anext(self._stream)
+        except BaseException as error:
+            self._span.end(None if isinstance(error, StopAsyncIteration) else error)
+            raise
+        self._span.item(chunk)
+        return chunk
+
+    async def __aenter__(self) -> "AsyncStream":
+        await self._stream.__aenter__()
+        return self
+
+    async def __aexit__(self, *failure: object) -> Any:
+        self._span.end()
+        return await self._stream.__aexit__(*failure)
+
+    def close(self) -> Any:
+        self._span.end()
+        return self._stream.close()
+
+    def aclose(self) -> Any:
+        self._span.end()
+        return self._stream.aclose()
