@@ -2,8 +2,10 @@ package dialect_test
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 
+	"github.com/backstep-dev/backstep/internal/corpus"
 	"github.com/backstep-dev/backstep/trajectory"
 )
 
@@ -192,5 +194,29 @@ func TestWhoAndWhatARunServed(t *testing.T) {
 		tr.add(1, 0, "root", set)
 		run := tr.run()
 		expect(t, name, []string{run.ConversationID, run.UserID, run.Release, run.Environment}, []string{"s", "u", "r", "e"})
+	}
+}
+
+func TestRecordedPausesAndGuardrails(t *testing.T) {
+	kinds := func(run *trajectory.Run) (all []string) {
+		for _, step := range run.Steps {
+			if step.Routing == nil {
+				all = append(all, string(step.Kind))
+			}
+		}
+		return append(all, string(run.Stop().Reason))
+	}
+	for _, recording := range corpus.Load(t, "../features/*/resume") {
+		runs := recordedRuns(t, recording, recording.Exports)
+		expect(t, recording.Name+" until the pause", kinds(runs[0]), []string{"input", "model_call", "tool_call", "model_call", "tool_call", "approval", "stop", "needs_input"})
+		expect(t, recording.Name+" after it", kinds(runs[1]), []string{"input", "approval", "tool_call", "model_call", "stop", "completed"})
+		expect(t, recording.Name+": the answer", or(runs[1].Steps[1].Approval.Granted, false), true)
+		expect(t, recording.Name+": the conversation", []string{runs[0].ConversationID, runs[1].ConversationID}, slices.Repeat([]string{recording.Ledger.SessionID}, 2))
+		expect(t, recording.Name+": the findings", append(findings(runs[0]), findings(runs[1])...), []string(nil))
+	}
+	for _, recording := range corpus.Load(t, "../features/*/guardrail") {
+		run := recordedRuns(t, recording, recording.Exports)[0]
+		expect(t, recording.Name, kinds(run), []string{"input", "critique", "model_call", "tool_call", "model_call", "critique", "stop", "refused"})
+		expect(t, "the guardrails' verdicts", []bool{*run.Steps[1].Critique.Passed, *run.Steps[5].Critique.Passed}, []bool{true, false})
 	}
 }

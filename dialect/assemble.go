@@ -97,6 +97,9 @@ func (a *assembly) describe() {
 		run.Fork = &about.fork
 	}
 	run.ReportedCostUSD = a.reportedCost()
+	for _, n := range a.outerSpans() {
+		message.FillUsage(&run.ReportedUsage, soundUsage(n.usage))
+	}
 }
 
 // reportedCost is the cost that the agent's span states, or else the sum that its model calls do.

@@ -44,6 +44,11 @@ func collapseNested(nodes []*node) {
 			n.kind = ""
 		}
 	}
+	for _, n := range slices.Backward(nodes) {
+		if n.modelCalls += oneIf(n.kind == trajectory.KindModelCall); n.parent != nil {
+			n.parent.modelCalls += n.modelCalls
+		}
+	}
 }
 
 func sameCall(outer, inner *node) bool {

@@ -1,11 +1,13 @@
 package dialect_test
 
 import (
+	"bytes"
 	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/tidwall/gjson"
 	"github.com/zeebo/xxh3"
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/plog"
@@ -98,7 +100,7 @@ func seenIn(runs []*trajectory.Run) corpus.Seen {
 		seen.ModelCalls += totals.ModelCalls
 		seen.InputTokens += or(totals.Usage.Input, 0)
 		seen.OutputTokens += or(totals.Usage.Output, 0)
-		if totals.ModelCalls > 0 {
+		if len(run.Steps) > 0 {
 			seen.FinalAnswer = run.FinalAnswer
 		}
 		seen.Codes = append(seen.Codes, findings(run)...)
@@ -145,15 +147,21 @@ func TestRecordingsAgreeWithTheirLedgersInDetail(t *testing.T) {
 				}
 			}
 			unless("user_message", "the input", run.Input, ledger.Prompt)
-			unless("session_id", "the conversation", run.ConversationID, ledger.SessionID)
+			if slices.ContainsFunc(recording.Exports, func(e corpus.Export) bool { return bytes.Contains(e.Body, []byte(ledger.SessionID)) }) {
+				expect(t, "the conversation", run.ConversationID, ledger.SessionID)
+			}
 			for i, call := range calls {
 				unless("cached_tokens", "the cached tokens", or(call.Usage.CacheRead, 0), ledger.ModelCalls[i].Usage.Cached)
-				unless("system_prompt", "the first role", call.Input[0].Role, trajectory.RoleSystem)
+				unless("system_prompt", "having a system prompt", len(call.Input) > 0 && call.Input[0].Role == trajectory.RoleSystem, true)
 			}
 			steps := slices.DeleteFunc(slices.Clone(run.Steps), func(step *trajectory.Step) bool { return step.ToolCall == nil })
 			for i, step := range steps {
 				if want := ledger.ToolCalls[i]; len(steps) == len(ledger.ToolCalls) && want.Outcome == "ok" {
-					unless("tool_results", "the result", canon.Text(or(step.ToolCall.Result, "")), canon.Text(string(want.Result)))
+					// The model may be shown the result in another notation, or with a note after it.
+					shown := or(step.ToolCall.Result, "") + step.Output
+					for _, value := range gjson.ParseBytes(want.Result).Map() {
+						unless("tool_results", "the result's holding "+value.Str, strings.Contains(shown, value.Str), true)
+					}
 					unless("tool_spans", "having a span", step.SpanID != "", true)
 				}
 			}

@@ -25,17 +25,22 @@ func (t *turn) repairReply(toolsByArguments func() map[string]string) {
 		if split := splitMerged(own[0].Content, toolsByArguments); split != nil {
 			call.Output = withCalls(call.Output, split)
 		}
-	case slices.ContainsFunc(own, func(part trajectory.Part) bool { return part.CallID == "" || part.Omitted }) &&
+	case slices.ContainsFunc(own, func(part trajectory.Part) bool { return part.CallID == "" || lacksArguments(part) }) &&
 		slices.EqualFunc(own, echoed, func(a, b trajectory.Part) bool { return a.ToolName == b.ToolName }):
 		for i := range own {
 			fill(&own[i].CallID, echoed[i].CallID)
-			if own[i].Omitted {
+			if lacksArguments(own[i]) && !echoed[i].Omitted {
 				own[i].Content, own[i].Omitted = echoed[i].Content, echoed[i].Omitted
 			}
 		}
 		call.Output = withCalls(call.Output, own)
 	}
 	call.FinishReason = finishReason(string(call.FinishReason), call.Output)
+}
+
+// lacksArguments is also true of {}, which a stream's first event holds before the real ones come.
+func lacksArguments(call trajectory.Part) bool {
+	return call.Omitted || call.Content == "" || call.Content == "{}"
 }
 
 // echo returns the turn's reply as the next prompt has it, or nil.

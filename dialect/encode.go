@@ -85,6 +85,9 @@ func (e *encoder) root(run *trajectory.Run) ptrace.Span {
 	w.text("backstep.task.id", run.TaskID)
 	w.text("backstep.trial", run.Trial)
 	put(w.PutDouble, "backstep.cost.usd", run.ReportedCostUSD)
+	if run.Fork == nil {
+		w.usage(run.ReportedUsage)
+	}
 	returned := run.FinalAnswer
 	if run.Stop() != nil {
 		fill(&returned, run.Steps[len(run.Steps)-1].Output)
@@ -159,11 +162,15 @@ func (e *encoder) modelCall(w writer, call *trajectory.ModelCall) {
 	put(w.PutInt, "gen_ai.request.seed", call.Settings.Seed)
 	w.list("gen_ai.request.stop_sequences", call.Settings.StopSequences)
 	w.text("backstep.request.extra", call.Settings.Extra)
-	put(w.PutInt, "gen_ai.usage.input_tokens", call.Usage.Input)
-	put(w.PutInt, "gen_ai.usage.output_tokens", call.Usage.Output)
-	put(w.PutInt, "gen_ai.usage.cache_read.input_tokens", call.Usage.CacheRead)
-	put(w.PutInt, "gen_ai.usage.cache_write.input_tokens", call.Usage.CacheWrite)
-	put(w.PutInt, "gen_ai.usage.reasoning.output_tokens", call.Usage.Reasoning)
+	w.usage(call.Usage)
+}
+
+func (w writer) usage(usage trajectory.Usage) {
+	put(w.PutInt, "gen_ai.usage.input_tokens", usage.Input)
+	put(w.PutInt, "gen_ai.usage.output_tokens", usage.Output)
+	put(w.PutInt, "gen_ai.usage.cache_read.input_tokens", usage.CacheRead)
+	put(w.PutInt, "gen_ai.usage.cache_write.input_tokens", usage.CacheWrite)
+	put(w.PutInt, "gen_ai.usage.reasoning.output_tokens", usage.Reasoning)
 }
 
 func (e *encoder) messages(messages ...*trajectory.Message) string {

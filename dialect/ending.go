@@ -166,6 +166,8 @@ func reasonForFailure(failure string) trajectory.StopReason {
 	case mentions("recursion limit", "max turns", "maxturns", "max steps", "max iterations", "maximum tool call iterations",
 		"need more steps", "iteration limit", "step limit", "request_limit", "max number of llm calls"):
 		return trajectory.StopMaxSteps
+	case mentions("guardrailtripwire"):
+		return trajectory.StopRefused
 	case mentions("timeouterror", "deadline exceeded"):
 		return trajectory.StopTimeout
 	case mentions("cancellederror", "context canceled", "aborterror", "keyboardinterrupt"):

@@ -42,3 +42,11 @@ func looksLikeFailure(result string) bool {
 	}
 	return strings.EqualFold(o.Text("status"), "error")
 }
+
+var failureWords = regexp.MustCompile(`(?i)\b(?:error|exception|fail(?:ed|ure|s)?|time(?:d )?out|denied|forbidden|unauthori[sz]ed|refused|declined|unavailable|invalid|cannot|could not|unable|not found|no such)\b`)
+
+// mentionsFailure reports whether a result is one short line of prose that speaks of a failure.
+func mentionsFailure(result string) bool {
+	const longestMessage = 300
+	return len(result) <= longestMessage && !strings.ContainsAny(result, "{\n") && failureWords.MatchString(result)
+}

@@ -1,6 +1,7 @@
 package dialect
 
 import (
+	"cmp"
 	"strings"
 
 	"github.com/tidwall/gjson"
@@ -21,8 +22,10 @@ func readMLflow(n *node) {
 	a := n.attrs
 	fill(&n.kind, commonKind(a.decoded("mlflow.spanType")))
 	if n.kind == trajectory.KindToolCall {
-		fill(&n.name, strings.TrimPrefix(n.Name(), "Tool."))
+		fill(&n.name, cmp.Or(a.decoded("name"), strings.TrimPrefix(n.Name(), "Tool.")))
 		fill(&n.callID, a.decoded("tool_call_id"))
+	} else if n.kind == kindAgent {
+		fill(&n.name, methodCall.ReplaceAllString(n.Name(), ""))
 	}
 	offer(&n.input, a.text("mlflow.spanInputs"))
 	offer(&n.output, a.text("mlflow.spanOutputs"))

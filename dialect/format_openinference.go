@@ -23,11 +23,19 @@ var openInferenceFormat = format{
 }
 
 // methodCall matches the span names that instrumentors make of an object and its method.
-var methodCall = regexp.MustCompile(`\.(?:__call__|a?call|a?run|_use|_execute_core|on_messages(?:_stream)?)$`)
+var methodCall = regexp.MustCompile(`\.(?:__call__|a?call|a?run|a?forward|_use|_execute_core|on_messages(?:_stream)?)$`)
 
 func readOpenInference(n *node) {
 	a := n.attrs
 	fill(&n.kind, commonKind(a.text("openinference.span.kind")))
+	fill(&n.reportedCost, a.float("llm.cost.total"))
+	message.FillUsage(&n.usage, message.WithCacheByTotal(trajectory.Usage{
+		Input:      a.integer("llm.token_count.prompt"),
+		Output:     a.integer("llm.token_count.completion"),
+		CacheRead:  a.integer("llm.token_count.prompt_details.cache_read"),
+		CacheWrite: a.integer("llm.token_count.prompt_details.cache_write"),
+		Reasoning:  a.integer("llm.token_count.completion_details.reasoning"),
+	}, a.integer("llm.token_count.total")))
 	switch n.kind {
 	case kindAgent:
 		fill(&n.agent, cmp.Or(a.text("agent.name", "graph.node.name", "graph.node.id"), n.name, methodCall.ReplaceAllString(n.Name(), "")))
@@ -53,7 +61,6 @@ func readOpenInference(n *node) {
 		return
 	default:
 	}
-	fill(&n.reportedCost, a.float("llm.cost.total"))
 	offer(&n.input, a.text("input.value"))
 	offer(&n.output, a.text("output.value"))
 }
@@ -68,14 +75,6 @@ func readOpenInferenceModelCall(n *node) {
 	fill(&n.finishReason, llm["finish_reason"])
 	fill(&n.promptName, a.text("prompt.id"))
 	fill(&n.promptVersion, llm["prompt_template.version"])
-	fill(&n.reportedCost, message.ParseFloat(llm["cost.total"]))
-	message.FillUsage(&n.usage, message.WithCacheByTotal(trajectory.Usage{
-		Input:      message.ParseInt(llm["token_count.prompt"]),
-		Output:     message.ParseInt(llm["token_count.completion"]),
-		CacheRead:  message.ParseInt(llm["token_count.prompt_details.cache_read"]),
-		CacheWrite: message.ParseInt(llm["token_count.prompt_details.cache_write"]),
-		Reasoning:  message.ParseInt(llm["token_count.completion_details.reasoning"]),
-	}, message.ParseInt(llm["token_count.total"])))
 
 	offer(&n.input,
 		rebuild(llm.items("input_messages."), openInferenceMessage), a.text("input.value"), llm["prompts"],

@@ -25,7 +25,8 @@ type format struct {
 // formats lists every known format. Where two state one fact, the earlier is believed.
 var formats = []format{
 	backstepFormat,
-	// These correct what their own GenAI attributes say.
+	// These correct what the general attributes on their spans say.
+	llamaIndexFormat,
 	langSmithFormat,
 	adkFormat,
 	claudeCodeFormat,

@@ -71,7 +71,7 @@ func (a *assembly) gaps(hasSteps bool) []trajectory.Gap {
 		"No span is in a format that Backstep reads, so the run has no steps to grade or replay.",
 		"Set gen_ai.operation.name on model and tool spans, or use a Backstep SDK.")
 	note(finished && c.models == 0 && (c.calls > 0 || !hasSteps && a.outerAgent() != nil), gapModels,
-		"No span is a model call, so tokens and rejected tool calls are unknown, tool_choice and argument_validity have nothing to check against, and the run cannot be replayed.",
+		"No span is a model call, so prompts and rejected tool calls are unknown, tool_choice and argument_validity have nothing to check against, and the run cannot be replayed.",
 		"Instrument the model's client too.")
 	note(c.withContent < c.models, gapContent,
 		fmt.Sprintf("%d of %d model calls hold no prompt. They cannot be replayed, and tool_choice, argument_validity and stop_correctness may not see their tool calls and answers.", c.models-c.withContent, c.models),

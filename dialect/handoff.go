@@ -16,7 +16,7 @@ func addHandoffs(steps []*trajectory.Step) []*trajectory.Step {
 	type level struct {
 		turn     *trajectory.Step
 		calls    []*trajectory.Step
-		reported *trajectory.Routing
+		reported *trajectory.Step
 	}
 	levels := map[string]*level{}
 	added := map[*trajectory.Step]*trajectory.Step{}
@@ -36,7 +36,8 @@ func addHandoffs(steps []*trajectory.Step) []*trajectory.Step {
 			call := last.calls[i]
 			call.ToolCall.Outcome = trajectory.OutcomeOK
 			if last.reported != nil {
-				fill(&last.reported.From, from)
+				fill(&last.reported.Routing.From, from)
+				fill(&call.SpanID, last.reported.SpanID)
 				continue
 			}
 			added[step] = &trajectory.Step{
@@ -48,7 +49,7 @@ func addHandoffs(steps []*trajectory.Step) []*trajectory.Step {
 		case step.ToolCall != nil && step.ToolCall.RequestedBy == last.turn.ID:
 			last.calls = append(last.calls, step)
 		case step.Routing != nil && step.Routing.Type == trajectory.RoutingHandoff:
-			last.reported = step.Routing
+			last.reported = step
 		}
 	}
 	if len(added) == 0 {

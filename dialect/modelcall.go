@@ -34,6 +34,10 @@ func (a *assembly) modelCall(n *node, s scope) *trajectory.ModelCall {
 	call.Usage = soundUsage(call.Usage)
 	call.FinishReason = finishReason(cmp.Or(n.finishReason, response.FinishReason), call.Output)
 
+	if call.FinishReason == trajectory.FinishToolCalls && len(call.Output.PartsOf(trajectory.PartToolCall)) == 0 {
+		call.Output = cmp.Or(a.replyAround(n), call.Output)
+	}
+
 	if len(call.Input) > 0 && call.Input[0].Role != trajectory.RoleSystem {
 		system := n.system
 		if system == nil {
@@ -49,6 +53,22 @@ func (a *assembly) modelCall(n *node, s scope) *trajectory.ModelCall {
 		a.answerTools[name] = true
 	}
 	return call
+}
+
+// replyAround finds the calls that a model span has lost, in what a span that wraps it returned.
+func (a *assembly) replyAround(n *node) *trajectory.Message {
+	const mostLevels = 3
+	for range mostLevels {
+		if n = n.parent; n == nil || n.kind != "" || n.modelCalls > 1 {
+			break
+		}
+		if messages := a.read(n.output, trajectory.RoleAssistant).Messages; len(messages) > 0 {
+			if last := messages[len(messages)-1]; len(last.PartsOf(trajectory.PartToolCall)) > 0 {
+				return last
+			}
+		}
+	}
+	return nil
 }
 
 // reply makes one message of a response that came as several items.

@@ -128,6 +128,11 @@ func (r *request) resolve(toolsHaveSpans, spansAreComplete bool) {
 		call.Result = &r.seen.Content
 	}
 	reportsFailure := r.seen != nil && r.seen.IsError || call.Result != nil && looksLikeFailure(*call.Result)
+	// Some SDKs never export the span of a tool that throws. That and the result's words are each
+	// too little alone.
+	if spansAreComplete && len(r.attempts) == 0 && call.Result != nil {
+		reportsFailure = reportsFailure || mentionsFailure(*call.Result)
+	}
 	switch {
 	case len(r.attempts) > 0 && r.attempts[len(r.attempts)-1].node.paused:
 		call.Outcome, call.Result = trajectory.OutcomeUnknown, nil

@@ -22,6 +22,8 @@ type node struct {
 	parent   *node
 	children []*node
 	depth    int
+	// modelCalls counts those in the span and under it.
+	modelCalls int
 }
 
 // event is a span event or a log record.

@@ -39,6 +39,8 @@ type Run struct {
 
 	// ReportedCostUSD is what the agent or its framework says that the run cost. Totals ignore it.
 	ReportedCostUSD *float64
+	// ReportedUsage is the sum that the agent's span states. Totals use it only if there is no model call.
+	ReportedUsage Usage
 
 	// Steps are in causal order: tool calls follow the model call that asked for them.
 	Steps []*Step
@@ -99,6 +101,9 @@ func (r *Run) Totals() Totals {
 	}
 	if costKnown && totals.ModelCalls > 0 {
 		totals.CostUSD = &cost
+	}
+	if totals.ModelCalls == 0 {
+		totals.Usage = r.ReportedUsage
 	}
 	return totals
 }

@@ -159,7 +159,7 @@ func (r Recording) Check(t testing.TB, seen Seen) {
 		}
 		got := seen.ToolCalls[i]
 		equal("tool name", got.Name, want.Name)
-		equal("arguments", canon.Text(got.Arguments), canon.Text(string(want.Arguments)))
+		equal("tool_calls", canon.Text(got.Arguments), canon.Text(string(want.Arguments)))
 		if got.Outcome != "unknown" || !severalTraces && !lacks("tool_results", "tool_errors") {
 			equal("outcome "+got.Outcome, got.Outcome == "ok", want.Outcome == "ok")
 			equal("outcome unknown", got.Outcome == "unknown", false)

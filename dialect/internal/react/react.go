@@ -5,6 +5,7 @@ package react
 import (
 	"cmp"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/tidwall/gjson"
@@ -17,8 +18,8 @@ type Action struct {
 	Tool string
 	// Input is a JSON object, or plain text.
 	Input string
-	// written is the text by which a later prompt's copy of the action is found.
-	written string
+	// inFields is true for DSPy's form.
+	inFields bool
 }
 
 // Reply is what a model's text asks for. Prose has neither an action nor an answer.
@@ -67,12 +68,7 @@ func Read(text string) Reply {
 		case "Thought":
 			thought = true
 		case "Action":
-			if i+1 < len(all) && all[i+1].name == "Action Input" {
-				if name := strings.Trim(s.text, "`*[]\"' "); toolName.MatchString(name) {
-					return act(name, all[i+1].text, all[i+1].text)
-				}
-			}
-			if reply := readInline(s.text, thought); reply != (Reply{}) {
+			if reply := readAction(all[i:], thought); reply != (Reply{}) {
 				return reply
 			}
 		case "Final Answer", "Answer":
@@ -84,6 +80,14 @@ func Read(text string) Reply {
 	return Reply{}
 }
 
+// readAction reads the action that opens some sections.
+func readAction(all []section, thought bool) Reply {
+	if name := strings.Trim(all[0].text, "`*[]\"' "); len(all) > 1 && all[1].name == "Action Input" && toolName.MatchString(name) {
+		return act(name, all[1].text)
+	}
+	return readInline(all[0].text, thought)
+}
+
 // readInline reads an action that names its tool and its input together. Prose may have an Action
 // line too, so all but the JSON form need a thought before them.
 func readInline(action string, thought bool) Reply {
@@ -93,7 +97,7 @@ func readInline(action string, thought bool) Reply {
 			input = blob.Get("arguments")
 		}
 		if name != "" && input.Exists() {
-			return act(name, input.String(), input.Raw)
+			return act(name, input.String())
 		}
 		return Reply{}
 	}
@@ -102,12 +106,12 @@ func readInline(action string, thought bool) Reply {
 		if named, ok := pyrepr.JSON("f(" + call[3] + ")"); ok && call[3] != "" && !gjson.Get(named, "0").Exists() {
 			input = "{" + strings.TrimPrefix(named, `{"`+pyrepr.ClassKey+`":"f",`)
 		}
-		return act(call[1], input, action)
+		return act(call[1], input)
 	}
 	return Reply{}
 }
 
-func act(tool, input, written string) Reply {
+func act(tool, input string) Reply {
 	input = pyrepr.OrJSON(unfence(input))
 	switch strings.ToLower(tool) {
 	case "finish", "final answer":
@@ -115,7 +119,7 @@ func act(tool, input, written string) Reply {
 	case "none":
 		return Reply{}
 	}
-	return Reply{Action: &Action{Tool: tool, Input: input, written: cmp.Or(written, tool)}}
+	return Reply{Action: &Action{Tool: tool, Input: input}}
 }
 
 func unfence(text string) string {
@@ -139,29 +143,31 @@ func readFields(text string) Reply {
 	case tool == "" || tool == "finish":
 		return Reply{}
 	default:
-		return Reply{Action: &Action{Tool: tool, Input: pyrepr.OrJSON(unfence(fields["next_tool_args"]))}}
+		return Reply{Action: &Action{Tool: tool, Input: pyrepr.OrJSON(unfence(fields["next_tool_args"])), inFields: true}}
 	}
 }
 
 // Observation returns the action's result, from the text that ends a later prompt.
 func (a *Action) Observation(prompt string) (string, bool) {
-	if a.written == "" {
+	if a.inFields {
 		return lastObservedField(prompt)
 	}
-	// The last copy may be a quote inside the result itself, so work back from the last observation.
-	const mostQuotes = 4
-	for end, tries := len(prompt), 0; tries < mostQuotes; tries++ {
-		at := strings.LastIndex(prompt[:end], a.written)
-		if at < 0 {
-			break
+	// Frameworks rewrite the action's input, so its copy is told by its tool and by being the last.
+	all := sections(label, prompt)
+	for i, s := range slices.Backward(all) {
+		if s.name != "Action" {
+			continue
 		}
-		all := sections(label, prompt[at+len(a.written):])
-		for i, s := range all[:min(len(all), 2)] {
-			if s.name == "Observation" && (i == 0 || all[0].name == "PAUSE") {
-				return s.text, true
+		if copied := readAction(all[i:], true).Action; copied != nil {
+			after := all[i+1:]
+			if len(after) > 0 && (after[0].name == "Action Input" || after[0].name == "PAUSE") {
+				after = after[1:]
 			}
+			if copied.Tool != a.Tool || len(after) == 0 || after[0].name != "Observation" {
+				break
+			}
+			return after[0].text, true
 		}
-		end = at
 	}
 	return "", false
 }
