@@ -99,9 +99,12 @@ func (s source) send(ctx context.Context, stdin io.Reader, sender *sender) {
 		}
 		doubts = nil
 	}
-	if isOurs {
+	switch {
+	case isOurs:
 		tally.files++
-	} else {
+	case errors.Is(doubts[0].Err, importer.ErrForeignFile):
+		tally.skip(s.name, importer.ErrForeignFile.Error())
+	default:
 		tally.skip(s.name, doubts[0].Err.Error())
 	}
 }

@@ -34,7 +34,7 @@ type Record struct {
 
 var (
 	// ErrForeignFile marks a file that does not open as any format does.
-	ErrForeignFile = errors.New("it is not JSON or OTLP protobuf")
+	ErrForeignFile = errors.New("it does not open as JSON or OTLP protobuf")
 	// ErrForeignRecord marks JSON in no known format.
 	ErrForeignRecord = errors.New("it is not OTLP, a span, a transcript or a step log")
 	// ErrEmpty marks a file with no record in it.

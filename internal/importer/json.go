@@ -36,18 +36,13 @@ func (r *reader) json(source *bufio.Reader) error {
 			r.closeGroup()
 			r.list(s)
 		case first:
-			r.fail(at, foreignFile{s.junk(math.MaxInt)})
+			r.fail(at, fmt.Errorf("%w: %w", ErrForeignFile, s.junk(math.MaxInt)))
 		default:
 			r.fail(at, s.junk(math.MaxInt))
 		}
 	}
 	return nil
 }
-
-// foreignFile is an [ErrForeignFile] in other words.
-type foreignFile struct{ error }
-
-func (foreignFile) Is(target error) bool { return target == ErrForeignFile }
 
 // list reads a top-level list one item at a time.
 func (r *reader) list(s *scanner) {
@@ -76,11 +71,16 @@ func (r *reader) list(s *scanner) {
 		case !opensValue(c) && item == 1:
 			r.fail(place{line: start}, fmt.Errorf("%w: it is a list that starts with %q", ErrForeignRecord, text.Line(s.resume(indent), 40)))
 			return
+		case c == 'n' || '0' <= c && c <= '9':
+			s.skip("nul0123456789.")
+			r.failItem(at, errors.New("it is not a JSON object or list"))
+			continue
 		case !opensValue(c):
 			r.failItem(at, s.junk(s.indent))
 		}
 		// The scanner has gone on to another line. The list goes on only if that is one of its own.
 		if c = s.peek(); c == endOfText || at.line == start && s.indent <= indent || s.indent <= indent && c == '[' {
+			r.note(at, "the list is not read past item %d", item)
 			return
 		}
 		s.again = append([]byte{','}, s.again...)
@@ -144,7 +144,7 @@ func (r *reader) record(at place, tree any) {
 	case len(o.list("spans")) > 0:
 		read = r.spanList
 	case o.has("role"):
-		r.addToGroup(at, messagesKey, o)
+		r.addToGroup(at, messagesKey, tree)
 		return
 	case o.has("kind") && (o.has("content") || r.group.key == stepsKey):
 		r.addStep(at, o)
