@@ -1,7 +1,7 @@
 # What .ci/python checks the SDK with.
 channels: [conda-forge, nodefaults]
 dependencies:
-  - python=3.10
+  - python=3.11
   - pip
   - hatchling=1.32
   - opentelemetry-sdk=1.40

@@ -29,7 +29,7 @@ def test_a_decorator_records_arguments_by_name(spans):
     recorded = spans["execute_tool find"].attributes
     assert recorded["gen_ai.tool.call.arguments"] == '{"order":7,"more":[8,9],"late":true}'
     assert recorded["gen_ai.tool.call.result"] == '{"order":7}'
-    assert (Shop.find.__doc__, list(inspect.signature(Shop().find).parameters)[0]) == ("Finds an order.", "order")
+    assert (Shop.find.__doc__, next(iter(inspect.signature(Shop().find).parameters))) == ("Finds an order.", "order")
 
 
 @pytest.mark.parametrize(
@@ -132,7 +132,7 @@ class Unprintable(Exception):
     [
         (ValueError("bad"), "ValueError"),
         (Unprintable(), "test_helpers.Unprintable"),
-        (asyncio.TimeoutError(), "timeout"),
+        (TimeoutError(), "timeout"),
         (asyncio.CancelledError(), "cancelled"),
         (KeyboardInterrupt(), "cancelled"),
         (SystemExit(3), "SystemExit"),
@@ -202,6 +202,7 @@ def test_an_abandoned_generator_cleans_up_and_is_cancelled(spans, closing, caplo
             yield 1
             yield 2
         finally:
+            await asyncio.sleep(0)
             cleaned.append(True)
 
     @backstep.agent("a")
@@ -212,7 +213,9 @@ def test_an_abandoned_generator_cleans_up_and_is_cancelled(spans, closing, caplo
         await anext(reading)
         return await reading.aclose() if closing == "async" else reading
 
-    asyncio.run(work())
+    with asyncio.Runner() as runner:
+        kept = runner.run(work())
+    del kept
     recorded = spans["execute_tool pages"].attributes
     assert (cleaned, recorded["error.type"], recorded["gen_ai.tool.call.result"]) == ([True], "cancelled", "[1]")
     assert caplog.text == ""

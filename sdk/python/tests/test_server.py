@@ -52,7 +52,7 @@ def test_every_kind_of_step_reaches_the_server(recorded):
     check("tool_call", name="find", arguments='{"id":9223372036854775809}', outcome="OUTCOME_ERROR")
     check("critique", passed=False, feedback="Curt.", score=0.25)
     tool = steps["tool_call"]
-    assert (tool["error"], tool["retries"], json.loads(tool["state"])) == ("too slow \ufffd", 2, {"tries": 3})
+    assert (tool["error"], tool["retry_count"], json.loads(tool["state"])) == ("too slow \ufffd", 2, {"tries": 3})
     assert tool["error_class"].lower().endswith("transient")
     assert steps["critique"]["agent_path"] == ["support", "reviewer"]
 
@@ -73,13 +73,12 @@ def run_python(code, **variables):
 
 def listed(server, agent, count):
     deadline = time.monotonic() + 60
-    while (
-        len(runs := [run for run in server.call("/runs?page_size=200").get("runs", []) if run["agent"] == agent])
-        < count
-    ):
+    while True:
+        runs = [run for run in server.call("/runs?page_size=200").get("runs", []) if run.get("agent") == agent]
+        if len(runs) >= count:
+            return runs
         assert time.monotonic() < deadline, f"{len(runs)} runs of {agent} are listed"
         time.sleep(0.05)
-    return runs
 
 
 def test_the_example_in_the_manual(server, model_url):

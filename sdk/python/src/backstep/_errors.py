@@ -37,7 +37,7 @@ def class_of(error: BaseException) -> ErrorClass | None:
 
 def type_of(error: BaseException) -> str:
     """Names the error for the error.type attribute."""
-    if isinstance(error, TimeoutError | asyncio.TimeoutError):
+    if isinstance(error, TimeoutError):
         return "timeout"
     if isinstance(error, asyncio.CancelledError | KeyboardInterrupt | GeneratorExit):
         return "cancelled"

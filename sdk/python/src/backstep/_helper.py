@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import sys
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from contextlib import suppress
 from types import TracebackType
@@ -150,26 +151,31 @@ def _wrap_async_generator(function: Function, begin: Begin) -> Function:
         span = begin(args, kwargs)
         try:
             generator = function(*args, **kwargs)
-            resume, value = generator.asend, None
+            pending = _first_step(generator)
             while True:
                 with span.resumed():
                     try:
-                        item = await resume(value)
+                        item = await pending
                     except StopAsyncIteration:
                         break
                 span.item(item)
                 try:
-                    resume, value = generator.asend, (yield item)
-                except GeneratorExit:
-                    # The event loop may have closed the inner generator already, as it shuts down.
-                    with span.resumed():
-                        await generator.aclose()
-                    raise
+                    pending = generator.asend((yield item))
                 except BaseException as thrown:
-                    resume, value = generator.athrow, thrown
+                    pending = generator.athrow(thrown)
         except BaseException as error:
             span.end(error)
             raise
         span.end()
 
     return wrapper
+
+
+def _first_step(generator: AsyncGenerator[Any, Any]) -> Awaitable[Any]:
+    """Hides the generator from the event loop, which would close it and its wrapper at the same time."""
+    hooks = sys.get_asyncgen_hooks()
+    sys.set_asyncgen_hooks(firstiter=None, finalizer=lambda _: None)
+    try:
+        return generator.asend(None)
+    finally:
+        sys.set_asyncgen_hooks(*hooks)
