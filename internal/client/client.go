@@ -161,7 +161,8 @@ func newProgress(out io.Writer, description string, total int64, options ...prog
 	}
 	return progressbar.NewOptions64(total, append(options,
 		progressbar.OptionSetWriter(out), progressbar.OptionSetDescription(description), progressbar.OptionShowCount(),
-		progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionSetSpinnerChangeInterval(0), progressbar.OptionClearOnFinish())...)
+		progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionSetSpinnerChangeInterval(0),
+		progressbar.OptionSetRenderBlankState(true), progressbar.OptionClearOnFinish())...)
 }
 
 func isTerminal(out io.Writer) bool {

@@ -54,7 +54,7 @@ func (c *Export) run(ctx context.Context, stdout, stderr io.Writer) error {
 	if c.Output != "-" || !isTerminal(stdout) {
 		progress = newProgress(stderr, "Exporting", int64(len(ids)))
 	}
-	tally := newTally(stderr, progress)
+	tally := newTally(stderr)
 	err = writeWhole(c.Output, stdout, func(out io.Writer) error {
 		for _, id := range ids {
 			err := c.copyRun(ctx, server, project, id, out)

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"reflect"
 	"strings"
 	"testing"
 
@@ -16,13 +17,20 @@ import (
 	"go.opentelemetry.io/collector/pdata/plog"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
+	"github.com/backstep-dev/backstep/dialect"
 	"github.com/backstep-dev/backstep/internal/corpus"
 	"github.com/backstep-dev/backstep/store"
+	"github.com/backstep-dev/backstep/trajectory"
 )
 
-// stored returns each trace's count of distinct records, and its log bodies in order.
-func (b *backend) stored(project string, ids ...string) string {
-	keys, seen := make([]store.TraceKey, len(ids)), map[string]string{}
+// storedRun is a run, with its count of distinct records and its log bodies in order.
+type storedRun struct {
+	records string
+	run     *trajectory.Run
+}
+
+func (b *backend) stored(project string, ids ...string) map[string]storedRun {
+	keys, runs := make([]store.TraceKey, len(ids)), map[string]storedRun{}
 	for i, id := range ids {
 		decoded, err := hex.DecodeString(id)
 		must(b, err)
@@ -30,13 +38,13 @@ func (b *backend) stored(project string, ids ...string) string {
 	}
 	must(b, b.store.Traces(b.Context(), keys, func(key store.TraceKey, trace *store.Trace, err error) {
 		must(b, err)
-		line := fmt.Sprint(trace.Records, " records")
+		records := fmt.Sprint(trace.Records, " records")
 		for _, log := range trace.OrderedLogs() {
-			line += " " + log.Body().AsString()
+			records += " " + log.Body().AsString()
 		}
-		seen[key.ID.String()] = line
+		runs[key.ID.String()] = storedRun{records, dialect.Assemble(&trace.Trace, dialect.Options{Idle: true})}
 	}))
-	return fmt.Sprint(seen)
+	return runs
 }
 
 // expectRoundTrip exports runs, and imports them where they are and where they are not. The store
@@ -46,7 +54,10 @@ func (b *backend) expectRoundTrip(ids ...string) {
 	b.exporting(Export{Runs: ids, Output: path}).succeeded(b.T)
 	for _, project := range []string{"default", "fresh"} {
 		b.in(project).importing("", path).succeeded(b.T)
-		expect(b, "what is stored in "+project, b.stored(project, ids...), before)
+		for id, after := range b.stored(project, ids...) {
+			expect(b, id+" in "+project, after.records, before[id].records)
+			expect(b, "whether "+id+" is the same run in "+project, reflect.DeepEqual(after.run, before[id].run), true)
+		}
 	}
 }
 
@@ -62,10 +73,6 @@ func TestRecordedRunsSurviveExportAndImport(t *testing.T) {
 	}
 	b.importing("", files...).succeeded(t)
 	b.expectRoundTrip(ids...)
-	for _, id := range ids {
-		copied := b.rest(http.MethodGet, "/runs/"+id+"?project=fresh", "")
-		expect(t, "run "+id, strings.Replace(copied, `"fresh"`, `"default"`, 1), b.rest(http.MethodGet, "/runs/"+id, ""))
-	}
 }
 
 func TestExportKeepsEveryByteAndTheOrderOfEqualLogs(t *testing.T) {
@@ -115,7 +122,7 @@ func TestExportKeepsEveryByteAndTheOrderOfEqualLogs(t *testing.T) {
 		must(t, err)
 		b.importing(string(request), "-").succeeded(t)
 	}
-	expect(t, "what is stored", b.stored("default", runID), "map["+runID+":8 records system yes zebra yes apple]")
+	expect(t, "what is stored", b.stored("default", runID)[runID].records, "8 records system yes zebra yes apple")
 	b.expectRoundTrip(runID)
 }
 

@@ -34,19 +34,20 @@ func (c *Import) run(ctx context.Context, stdin io.Reader, stdout, stderr io.Wri
 		return err
 	}
 	defer server.client.CloseIdleConnections()
-	tally := newTally(stderr, newProgress(stderr, "Importing", size, progressbar.OptionShowBytes(true)))
+	tally := newTally(stderr)
 	sender, ctx := newSender(ctx, server, c.Server.Project, tally)
 	if err := sender.check(ctx); err != nil {
 		return err
 	}
+	progress := newProgress(stderr, "Importing", size, progressbar.OptionShowBytes(true))
 	for _, source := range sources {
 		if ctx.Err() != nil {
 			break
 		}
-		source.send(ctx, stdin, sender)
+		source.send(ctx, stdin, sender, progress)
 	}
 	err = sender.close(ctx)
-	_ = tally.progress.Finish()
+	_ = progress.Finish()
 	fmt.Fprintln(stdout, tally.summary())
 	switch {
 	case err != nil:
@@ -58,7 +59,7 @@ func (c *Import) run(ctx context.Context, stdin io.Reader, stdout, stderr io.Wri
 }
 
 // send imports one file, and reports what is wrong with it.
-func (s source) send(ctx context.Context, stdin io.Reader, sender *sender) {
+func (s source) send(ctx context.Context, stdin io.Reader, sender *sender, progress io.Writer) {
 	tally := sender.tally
 	if s.skip != "" {
 		tally.skip(s.name, s.skip)
@@ -75,7 +76,7 @@ func (s source) send(ctx context.Context, stdin io.Reader, sender *sender) {
 	const maxDoubts = 1000
 	var doubts []importer.Record
 	isOurs := !s.inFolder
-	for record := range importer.Read(io.TeeReader(content, tally.progress)) {
+	for record := range importer.Read(io.TeeReader(content, progress)) {
 		if ctx.Err() != nil {
 			return
 		}

@@ -7,7 +7,6 @@ import (
 	"sync"
 	"unicode"
 
-	"github.com/schollz/progressbar/v3"
 	"go.opentelemetry.io/collector/pdata/pcommon"
 )
 
@@ -26,7 +25,6 @@ func (o origin) String() string {
 
 // tally counts an import, and reports its faults as they are found.
 type tally struct {
-	progress *progressbar.ProgressBar
 	// files and skipped are counted by the one goroutine that reads.
 	files, skipped int
 
@@ -36,8 +34,8 @@ type tally struct {
 	spans, logs, bad int
 }
 
-func newTally(out io.Writer, progress *progressbar.ProgressBar) *tally {
-	return &tally{out: out, progress: progress, runs: map[pcommon.TraceID]struct{}{}}
+func newTally(out io.Writer) *tally {
+	return &tally{out: out, runs: map[pcommon.TraceID]struct{}{}}
 }
 
 func (t *tally) say(from origin, message string) {

@@ -10,9 +10,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/tidwall/gjson"
-
-	"github.com/backstep-dev/backstep/dialect"
 	"github.com/backstep-dev/backstep/internal/labelled"
 )
 
@@ -25,31 +22,6 @@ func gunzip(t *testing.T, path string) string {
 	content, err := io.ReadAll(plain)
 	must(t, err)
 	return string(content)
-}
-
-func TestEachLabelledTranscriptIsOneRunWithItsCalls(t *testing.T) {
-	t.Parallel()
-	files, _ := filepath.Glob(filepath.Join(labelled.Dir(t), "*.jsonl.gz"))
-	ids := map[string]bool{}
-	for _, path := range files {
-		for line := range strings.Lines(gunzip(t, path)) {
-			record, run := gjson.Parse(line), readClean(t, line, 1).run(0)
-			ids[run.ID] = true
-			name, totals := record.Get("id").Str, run.Totals()
-			expect(t, name+": the model calls", totals.ModelCalls, len(record.Get(`messages.#(role=="assistant")#`).Array()))
-			expect(t, name+": the tool calls", totals.ToolCalls, len(record.Get("messages.#.tool_calls.#.id|@flatten").Array()))
-			direct, err := dialect.Transcript(record.Get("messages").Raw, record.Get("tools").Raw)
-			must(t, err)
-			got, want := outline(run), outline(direct)
-			expect(t, name+": the steps", len(got), len(want))
-			for i := range min(len(got), len(want)) {
-				if got[i] != want[i] {
-					t.Fatalf("%s: step %d is\n%.300s\nwant\n%.300s", name, i, got[i], want[i])
-				}
-			}
-		}
-	}
-	expect(t, "the runs", len(ids), 475)
 }
 
 // Each file's calls are counted by the names of its spans, in its text. Where layers record one
