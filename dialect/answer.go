@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"github.com/backstep-dev/backstep/dialect/internal/message"
-	"github.com/backstep-dev/backstep/dialect/internal/react"
 	"github.com/backstep-dev/backstep/internal/canon"
+	"github.com/backstep-dev/backstep/internal/react"
 	"github.com/backstep-dev/backstep/trajectory"
 )
 

@@ -3,7 +3,7 @@ package dialect
 import (
 	"strings"
 
-	"github.com/backstep-dev/backstep/dialect/internal/pyrepr"
+	"github.com/backstep-dev/backstep/internal/pyrepr"
 	"github.com/backstep-dev/backstep/trajectory"
 )
 

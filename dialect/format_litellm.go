@@ -4,8 +4,8 @@ import (
 	"strings"
 
 	"github.com/backstep-dev/backstep/dialect/internal/message"
-	"github.com/backstep-dev/backstep/dialect/internal/pyrepr"
 	"github.com/backstep-dev/backstep/internal/canon"
+	"github.com/backstep-dev/backstep/internal/pyrepr"
 	"github.com/backstep-dev/backstep/trajectory"
 )
 

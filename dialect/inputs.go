@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/backstep-dev/backstep/internal/react"
 	"github.com/backstep-dev/backstep/trajectory"
 )
 
@@ -63,7 +64,7 @@ func (a *assembly) asked(n *node) string {
 // newUserText returns what a user added to a prompt that continues an earlier one.
 func newUserText(call, earlier *trajectory.ModelCall) string {
 	repeated := call.Repeated(earlier)
-	if earlier == nil || repeated <= len(earlier.Input) || writtenAction(earlier.Output) != nil {
+	if earlier == nil || repeated <= len(earlier.Input) || react.ActionIn(earlier.Output) != nil {
 		return ""
 	}
 	var texts []string

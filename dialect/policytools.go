@@ -8,12 +8,12 @@ import (
 
 // supplyTools gives a run's model calls the definitions that its spans lack. Where the spans name
 // an agent's tools, only missing schemas are filled in. Where they name none, the given tools stand
-// as what was offered, with any other that the run shows working.
+// as what was offered, with any other that the run shows running.
 func supplyTools(run *trajectory.Run, given func(agent string) []trajectory.Tool) {
 	type agent struct {
 		turns      []*trajectory.ModelCall
 		namesTools bool
-		working    []string
+		running    []string
 	}
 	agents := map[string]*agent{}
 	seen := map[[2]string]bool{}
@@ -29,8 +29,8 @@ func supplyTools(run *trajectory.Run, given func(agent string) []trajectory.Tool
 		if call := step.ModelCall; call != nil && (step.ParentID == "" || len(call.Tools) > 0 || call.FinishReason == trajectory.FinishToolCalls) {
 			a.turns, a.namesTools = append(a.turns, call), a.namesTools || len(call.Tools) > 0
 		}
-		if call := step.ToolCall; call != nil && call.RequestedBy != "" && call.Outcome == trajectory.OutcomeOK && !seen[[2]string{name, call.Name}] {
-			a.working, seen[[2]string{name, call.Name}] = append(a.working, call.Name), true
+		if call := step.ToolCall; call != nil && call.RequestedBy != "" && (call.Outcome == trajectory.OutcomeOK || step.SpanID != "") && !seen[[2]string{name, call.Name}] {
+			a.running, seen[[2]string{name, call.Name}] = append(a.running, call.Name), true
 		}
 	}
 	for name, a := range agents {
@@ -47,7 +47,7 @@ func supplyTools(run *trajectory.Run, given func(agent string) []trajectory.Tool
 			continue
 		}
 		tools = slices.Clone(tools)
-		for _, name := range a.working {
+		for _, name := range a.running {
 			if _, listed := byName[name]; !listed {
 				tools = append(tools, trajectory.Tool{Name: name})
 			}

@@ -32,6 +32,9 @@ type scope struct {
 	inside *draft
 	// tools and system are an agent span's, for model calls that state none.
 	tools, system []string
+	// named is true inside an agent that has a model of its own, and so takes its steps itself,
+	// whichever name they carry.
+	named bool
 }
 
 // draftSteps makes a step of every span that is one, in order of time.
@@ -45,11 +48,12 @@ func (a *assembly) draftSteps() []*draft {
 			s.path = n.agentPath[:min(len(n.agentPath), maxAgentDepth)]
 		case n.kind == kindAgent:
 			s.path = enter(s.path, n.agentName())
-		case n.isStep() && n.agent != "" && !slices.Contains(s.path, n.agent):
+		case n.isStep() && n.agent != "" && !s.named && !slices.Contains(s.path, n.agent):
 			s.path = enter(s.path, n.agent)
 		}
 		if n.kind == kindAgent {
 			s.tools, s.system = n.tools, n.system
+			s.named = n.attrs.text("gen_ai.operation.name") == "invoke_agent" && n.attrs.has("gen_ai.request.model")
 		}
 		own := s
 		if n.isStep() {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/backstep-dev/backstep/dialect/internal/message"
 	"github.com/backstep-dev/backstep/internal/canon"
+	"github.com/backstep-dev/backstep/internal/react"
 	"github.com/backstep-dev/backstep/trajectory"
 )
 
@@ -87,14 +88,14 @@ func findTurns(drafts []*draft) []*turn {
 	ran := sync.OnceValue(func() map[string]string { return toolsByArguments(drafts) })
 	for _, t := range turns {
 		t.repairReply(ran)
-		calls, action := t.ModelCall.Output.PartsOf(trajectory.PartToolCall), writtenAction(t.ModelCall.Output)
+		calls, action := t.ModelCall.Output.PartsOf(trajectory.PartToolCall), react.ActionIn(t.ModelCall.Output)
 		if action != nil {
-			calls = append(calls, writtenCall(action, t.ModelCall.Tools))
+			calls = append(calls, action.Call(t.ModelCall.Tools))
 		}
 		for i, part := range calls {
 			r := &request{draft: &draft{Step: requestedStep(t.Step, i, part), inside: t.inside}, turn: t}
 			if action != nil && t.next != nil {
-				r.seen = observation(action, t.next.ModelCall.Input)
+				r.seen = action.Result(t.next.ModelCall.Input)
 			}
 			t.requests = append(t.requests, r)
 		}

@@ -8,6 +8,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/backstep-dev/backstep/dialect/internal/message"
+	"github.com/backstep-dev/backstep/internal/react"
 	"github.com/backstep-dev/backstep/trajectory"
 )
 
@@ -53,6 +54,8 @@ type transcript struct {
 	calls    []trajectory.Part
 	requests []*request
 	results  []trajectory.Part
+	// action is the call that the latest reply wrote as plain text, or nil.
+	action *react.Action
 }
 
 func (t *transcript) add(index int, m *trajectory.Message, document message.Document) error {
@@ -62,6 +65,12 @@ func (t *transcript) add(index int, m *trajectory.Message, document message.Docu
 	case trajectory.RoleTool:
 		t.results = append(t.results, m.PartsOf(trajectory.PartToolResult)...)
 	case trajectory.RoleUser:
+		if t.action != nil {
+			if result := t.action.Result([]*trajectory.Message{t.history[len(t.history)-1], m}); result != nil {
+				t.results = append(t.results, *result)
+				break
+			}
+		}
 		fill(&t.run.Input, m.Text())
 		t.run.Steps = append(t.run.Steps, &trajectory.Step{ID: t.unique(id), Kind: trajectory.KindInput, Name: "input", Input: m.Text(), MessageIndex: &index})
 	case trajectory.RoleAssistant:
@@ -73,7 +82,11 @@ func (t *transcript) add(index int, m *trajectory.Message, document message.Docu
 			FinishReason: finishReason(document.FinishReason, m), Usage: soundUsage(document.Usage), ResponseModel: document.Model,
 		}}
 		t.run.Steps = append(t.run.Steps, step)
-		for i, call := range m.PartsOf(trajectory.PartToolCall) {
+		calls := m.PartsOf(trajectory.PartToolCall)
+		if t.action = react.ActionIn(m); t.action != nil {
+			calls = append(calls, t.action.Call(t.tools))
+		}
+		for i, call := range calls {
 			if call.ToolName == "" {
 				return fmt.Errorf("has a tool call, number %d, with no name", i+1)
 			}

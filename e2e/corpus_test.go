@@ -1,11 +1,20 @@
 package e2e
 
 import (
+	"bytes"
+	"fmt"
 	"html"
+	"math/rand/v2"
 	"net/http"
+	"os"
+	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/tidwall/gjson"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/backstep-dev/backstep/internal/corpus"
 	pb "github.com/backstep-dev/backstep/proto/backstep/v1"
@@ -28,7 +37,9 @@ func (s *server) seen(t *testing.T, recording corpus.Recording) corpus.Seen {
 		seen.ModelCalls += int(run.GetModelCalls())
 		seen.InputTokens += run.GetInputTokens()
 		seen.OutputTokens += run.GetOutputTokens()
-		seen.FinalAnswer = run.GetFinalAnswer()
+		if len(run.GetSteps()) > 0 {
+			seen.FinalAnswer = run.GetFinalAnswer()
+		}
 		seen.Codes = append(seen.Codes, findingCodes(run.GetGrades(), 0)...)
 		seen.Failed = seen.Failed || run.GetVerdict() == pb.Verdict_VERDICT_FAIL
 		for _, step := range run.GetSteps() {
@@ -39,6 +50,66 @@ func (s *server) seen(t *testing.T, recording corpus.Recording) corpus.Seen {
 		}
 	}
 	return seen
+}
+
+// postTogether sends requests from several connections, so that they share commits.
+func (s *server) postTogether(t *testing.T, exports []corpus.Export) {
+	t.Helper()
+	var group errgroup.Group
+	group.SetLimit(32)
+	for _, export := range exports {
+		group.Go(func() error {
+			request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, s.OTLP+export.Path, bytes.NewReader(export.Body))
+			if err != nil {
+				return err
+			}
+			request.Header = http.Header{"Content-Type": {export.ContentType}}
+			response, err := http.DefaultClient.Do(request)
+			if err != nil {
+				return err
+			}
+			defer response.Body.Close()
+			if response.StatusCode != http.StatusOK {
+				return fmt.Errorf("%s: %s", export.File, response.Status)
+			}
+			return nil
+		})
+	}
+	must(t, group.Wait())
+}
+
+func TestEveryRecordingMatchesShuffledAndSentTwice(t *testing.T) {
+	t.Parallel()
+	policy := filepath.Join(t.TempDir(), "policy.json")
+	job, err := os.ReadFile(filepath.Join(corpus.Dir(), "job.json"))
+	must(t, err)
+	must(t, os.WriteFile(policy, []byte(`{"tools":`+gjson.GetBytes(job, "tools").Raw+"}"), 0o600))
+	s := serve(t, "--policy", policy, "--idle-timeout", "1s")
+
+	recordings := corpus.Load(t, "*/*")
+	var exports []corpus.Export
+	traces := 0
+	for _, recording := range recordings {
+		exports, traces = slices.Concat(exports, recording.Exports, recording.Exports), traces+len(recording.TraceIDs)
+	}
+	rand.New(rand.NewPCG(1, 2)).Shuffle(len(exports), func(i, j int) { exports[i], exports[j] = exports[j], exports[i] })
+	s.postTogether(t, exports)
+	eventually(t, "every run is settled", func() bool { return len(s.runs(t, "")) >= traces && len(s.runs(t, "running=true")) == 0 })
+	for _, recording := range recordings {
+		eventually(t, "its runs are idle", func() bool { return !s.run(t, recording.TraceIDs[0]).GetRunning() })
+		recording.Check(t, s.seen(t, recording))
+	}
+
+	// This stack makes a trace of each model call, and only the conversation holds them together.
+	split := corpus.Load(t, "openai-openinference/ok")[0]
+	_, run := fetch(t, http.MethodGet, s.URL+"/runs/"+split.TraceIDs[0], "")
+	link := regexp.MustCompile(`href="([^"]*conversation=[^"]*)"`).FindStringSubmatch(run)
+	if link == nil {
+		t.Fatal("the run's page does not lead to its conversation")
+	}
+	if _, list := fetch(t, http.MethodGet, s.URL+html.UnescapeString(link[1]), ""); strings.Count(list, `id="run-`) != len(split.TraceIDs) {
+		t.Errorf("the conversation lists %d runs, want %d", strings.Count(list, `id="run-`), len(split.TraceIDs))
+	}
 }
 
 func TestRecordedRunsMatchAndTheirPagesShowIt(t *testing.T) {

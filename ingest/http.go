@@ -23,6 +23,8 @@ var routes = map[string]*signal{
 	"/v1/traces":  traces,
 	"/v1/logs":    logs,
 	"/v1/metrics": metrics,
+	// LangSmith wants the whole URL in the variable to which every other exporter adds the path.
+	"/v1/traces/v1/traces": traces,
 	// Langfuse's SDKs send here, whatever their host is set to.
 	"/api/public/otel/v1/traces": traces,
 }

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/backstep-dev/backstep/internal/canon"
+	"github.com/backstep-dev/backstep/internal/react"
 	"github.com/backstep-dev/backstep/trajectory"
 )
 
@@ -71,6 +72,10 @@ func (p *Point) Fork(ctx context.Context, options Options) (*trajectory.Run, err
 	}
 	if f.answered == 0 && !errors.Is(err, ErrNotRecorded) {
 		return nil, err
+	}
+	if errors.Is(err, ErrNotRecorded) {
+		// The replay has paused, which is no fault of the agent's.
+		f.add(&trajectory.Step{}, trajectory.KindStop, "stop").Stop = &trajectory.Stop{Reason: trajectory.StopNeedsInput}
 	}
 	run.Steps, run.End = f.steps, time.Now()
 	return run, err
@@ -156,6 +161,10 @@ func withResults(prompt []*trajectory.Message, reply *trajectory.Message, calls 
 	prompt = append(slices.Clip(prompt), reply)
 	asked := reply.PartsOf(trajectory.PartToolCall)
 	for i, call := range calls {
+		if i >= len(asked) {
+			prompt = append(prompt, react.Observed(*resultOf(call)))
+			continue
+		}
 		prompt = append(prompt, &trajectory.Message{Role: trajectory.RoleTool, Parts: []trajectory.Part{{
 			Type: trajectory.PartToolResult, CallID: asked[i].CallID, ToolName: call.ToolCall.Name, Content: *resultOf(call),
 		}}})
@@ -241,7 +250,11 @@ func withoutForcedTool(extra string) string {
 
 // answerCalls adds a step for each call in a reply, with its result from the recording.
 func (f *fork) answerCalls(turn *trajectory.Step) (calls []*trajectory.Step, err error) {
-	for _, part := range turn.ModelCall.Output.PartsOf(trajectory.PartToolCall) {
+	asked := turn.ModelCall.Output.PartsOf(trajectory.PartToolCall)
+	if action := react.ActionIn(turn.ModelCall.Output); action != nil {
+		asked = append(asked, action.Call(turn.ModelCall.Tools))
+	}
+	for _, part := range asked {
 		step := f.add(turn, trajectory.KindToolCall, part.ToolName)
 		step.ToolCall = &trajectory.ToolCall{
 			CallID: part.CallID, Name: part.ToolName, Arguments: &part.Content, RequestedBy: turn.ID, Outcome: trajectory.OutcomeNotExecuted,

@@ -284,3 +284,21 @@ func TestSamplesOfOnePointAreIndependent(t *testing.T) {
 	}
 	samples.Wait()
 }
+
+func TestAnAgentThatWritesItsCallsAsTextIsContinuedInText(t *testing.T) {
+	const first, second = "Thought: Look.\nAction: get\nAction Input: {\"id\": 7}", "Action: other\nAction Input: now"
+	run := record(t, say("user", "Order 7?"), say("assistant", first), say("user", "Observation: Error: down"),
+		say("assistant", second), say("user", "Observation: aside"), say("assistant", "Final Answer: It has been shipped."))
+	m := scripted(t, say("assistant", second), say("assistant", "Final Answer: In transit."))
+	made := mustFork(t, run, "m1-1", withResult(m, "in transit"))
+	equal(t, outline(made), `model:recorded get:edited="in transit" model:live other:recorded="aside" model:live`)
+	equal(t, m.prompt(1), "Order 7? | "+first+" | Observation: in transit | "+second+" | Observation: aside")
+	equal(t, made.FinalAnswer, "In transit.")
+}
+
+func TestAPausedForkIsNotBlamedForItsOpenCall(t *testing.T) {
+	made, err := fork(t, lookup(t), "m1", replay.Options{Model: scripted(t, ask(`x get {"id":8}`))})
+	equal(t, errors.Is(err, replay.ErrNotRecorded), true)
+	equal(t, made.Stop().Reason, trajectory.StopNeedsInput)
+	equal(t, grading.Evaluate(made, grading.Options{}).Grades[2].Verdict, grading.VerdictNotEnoughData)
+}

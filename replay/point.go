@@ -139,7 +139,9 @@ func checkPrompt(run *trajectory.Run, prompt []*trajectory.Message) error {
 			case part.Type == trajectory.PartToolResult && len(waiting) == 0:
 				return errors.New("the prompt holds a tool result without its call; the provider probably kept the earlier messages")
 			case part.Type == trajectory.PartToolResult:
-				answered := max(0, slices.IndexFunc(waiting, func(call trajectory.Part) bool { return call.CallID == part.CallID }))
+				answered := max(0, slices.IndexFunc(waiting, func(call trajectory.Part) bool {
+					return call.CallID == part.CallID && (part.CallID != "" || call.ToolName == part.ToolName)
+				}))
 				waiting = slices.Delete(waiting, answered, answered+1)
 			}
 		}

@@ -4,6 +4,7 @@
 package trajectory
 
 import (
+	"math"
 	"slices"
 	"time"
 )
@@ -100,7 +101,8 @@ func (r *Run) Totals() Totals {
 		}
 	}
 	if costKnown && totals.ModelCalls > 0 {
-		totals.CostUSD = &cost
+		// Rounding drops the dust that summing binary fractions leaves.
+		totals.CostUSD = new(math.Round(cost*1e12) / 1e12)
 	}
 	if totals.ModelCalls == 0 {
 		totals.Usage = r.ReportedUsage

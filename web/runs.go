@@ -14,6 +14,8 @@ import (
 const (
 	runsPerPage = 50
 	stripLength = 14
+	// maxConversationID is the longest id that a stored summary holds whole, and so can be listed by.
+	maxConversationID = 512
 	// emptyVersion is what the set-up page polls with.
 	emptyVersion = "empty"
 )
@@ -29,18 +31,20 @@ var runFilters = []runFilter{
 type listView struct {
 	site
 	*pb.ListRunsResponse
-	filter    string
-	firstPage bool
+	filter       string
+	conversation string
+	firstPage    bool
 }
 
 func (s *server) listRuns(c echo.Context) error {
 	filter := strings.ToLower(c.QueryParam("verdict"))
 	req := &pb.ListRunsRequest{
-		Project:   c.QueryParam("project"),
-		PageSize:  runsPerPage,
-		PageToken: c.QueryParam("page"),
-		Running:   filter == "running",
-		Verdict:   pb.Verdict(pb.Verdict_value["VERDICT_"+strings.ToUpper(filter)]),
+		Project:        c.QueryParam("project"),
+		PageSize:       runsPerPage,
+		PageToken:      c.QueryParam("page"),
+		ConversationId: c.QueryParam("conversation"),
+		Running:        filter == "running",
+		Verdict:        pb.Verdict(pb.Verdict_value["VERDICT_"+strings.ToUpper(filter)]),
 	}
 	if filter != "" && !req.GetRunning() && req.GetVerdict() == pb.Verdict_VERDICT_UNSPECIFIED {
 		return status.Errorf(codes.InvalidArgument, "verdict must be pass, fail, not_enough_data, error or running, not %q", label(filter))
@@ -49,8 +53,8 @@ func (s *server) listRuns(c echo.Context) error {
 	if err != nil {
 		return err
 	}
-	v := listView{site: s.site(list.GetProject()), ListRunsResponse: list, filter: filter, firstPage: req.GetPageToken() == ""}
-	if len(list.GetRuns()) > 0 || filter != "" || !v.firstPage {
+	v := listView{site: s.site(list.GetProject()), ListRunsResponse: list, filter: filter, conversation: req.GetConversationId(), firstPage: req.GetPageToken() == ""}
+	if len(list.GetRuns()) > 0 || filter != "" || v.conversation != "" || !v.firstPage {
 		return render(c, http.StatusOK, listPage(v))
 	}
 	if alreadySeen(c, emptyVersion) {

@@ -7,7 +7,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"github.com/backstep-dev/backstep/dialect/internal/pyrepr"
+	"github.com/backstep-dev/backstep/internal/pyrepr"
 	"github.com/backstep-dev/backstep/trajectory"
 )
 

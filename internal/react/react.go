@@ -10,7 +10,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"github.com/backstep-dev/backstep/dialect/internal/pyrepr"
+	"github.com/backstep-dev/backstep/internal/pyrepr"
 )
 
 // Action is a call that a model wrote out.
@@ -147,8 +147,8 @@ func readFields(text string) Reply {
 	}
 }
 
-// Observation returns the action's result, from the text that ends a later prompt.
-func (a *Action) Observation(prompt string) (string, bool) {
+// observation returns the action's result, from the text that ends a later prompt.
+func (a *Action) observation(prompt string) (string, bool) {
 	if a.inFields {
 		return lastObservedField(prompt)
 	}

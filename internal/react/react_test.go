@@ -50,12 +50,12 @@ func TestObservation(t *testing.T) {
 		template + call + "\nObservation: It rains in oslo today.":                                               "It rains in oslo today.",
 		template + call: "",
 	} {
-		if got, found := Read(call).Action.Observation(prompt); got != want || found != (want != "") {
+		if got, found := Read(call).Action.observation(prompt); got != want || found != (want != "") {
 			t.Errorf("%q gives %q, want %q", prompt, got, want)
 		}
 	}
 	const fields = "[[ ## observation_0 ## ]]\nold\n\n[[ ## observation_1 ## ]]\nnew\n\nRespond with the corresponding output fields, starting with"
-	if got, _ := Read("[[ ## next_tool_name ## ]]\nf").Action.Observation(fields); got != "new" {
+	if got, _ := Read("[[ ## next_tool_name ## ]]\nf").Action.observation(fields); got != "new" {
 		t.Errorf("DSPy's fields give %q", got)
 	}
 }
@@ -69,7 +69,7 @@ func FuzzRead(f *testing.F) {
 		if action == nil {
 			return
 		}
-		if result, _ := action.Observation(prompt); action.Tool == "" || !strings.Contains(prompt, result) {
+		if result, _ := action.observation(prompt); action.Tool == "" || !strings.Contains(prompt, result) {
 			t.Fatalf("the tool %q has the result %q, which is not in the prompt", action.Tool, result)
 		}
 	})
@@ -81,7 +81,7 @@ func BenchmarkRead(b *testing.B) {
 		b.Run(fmt.Sprint(n), func(b *testing.B) {
 			b.SetBytes(int64(len(text)))
 			for b.Loop() {
-				Read(text).Action.Observation(text)
+				Read(text).Action.observation(text)
 			}
 		})
 	}
