@@ -148,11 +148,13 @@ func TestAFileThatCannotBeReadSaysWhy(t *testing.T) {
 }
 
 func TestARecordPastALimitIsRefusedAlone(t *testing.T) {
-	small := limits{bytes: 2000, values: 100, depth: 10}
+	small := limits{bytes: 2000, values: 100, depth: 10, steps: 5, stepBytes: 1200}
 	for bad, want := range map[string]string{
 		`{"a":"` + strings.Repeat("x", 2000) + `"}`:                       "MiB for one record",
 		`{"a":[` + strings.Repeat("0,", 100) + `0]}`:                      "100 values",
 		`{"a":` + strings.Repeat("[", 10) + strings.Repeat("]", 10) + "}": "more than 10 levels",
+		strings.Repeat(`{"kind":"plan"}`, 6):                              "6 steps, and the limit is 5",
+		`{"role":"user","content":"` + strings.Repeat("x", 1200) + `"}`:   "one of its steps is over the limit",
 		strings.Repeat(`{"role":"user"}`, 101):                            "the run of messages that starts here: it is over the limit of 100 values",
 	} {
 		if r := readWithin(t, bad+openAIRecord, small); len(r.traces) != 1 || len(r.faults) != 1 || !strings.Contains(r.faults[0], want) {

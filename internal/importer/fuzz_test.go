@@ -17,7 +17,7 @@ func fuzzReading(f *testing.F, seeds ...string) {
 	f.Fuzz(func(t *testing.T, file []byte) {
 		var readings [2]strings.Builder
 		for i := range readings {
-			for record := range read(bytes.NewReader(file), limits{bytes: 1 << 20, values: 10_000, depth: 100}) {
+			for record := range read(bytes.NewReader(file), limits{bytes: 1 << 20, values: 10_000, depth: 100, steps: 1000, stepBytes: 1 << 20}) {
 				fmt.Fprintln(&readings[i], record.Line, record.Err, record.Note)
 				if record.Request == nil {
 					continue
@@ -97,7 +97,7 @@ func BenchmarkRead(b *testing.B) {
 		{"OTLP JSON", repeated("", otlpSpans, "")},
 		{"protobuf", repeated("", protobufText(b, otlpSpans), "")},
 	} {
-		for _, size := range []int{2 << 20, 8 << 20} {
+		for _, size := range []int{1 << 20, 4 << 20} {
 			b.Run(fmt.Sprintf("%s/%dMiB", input.name, size>>20), func(b *testing.B) {
 				file := input.make(size)
 				b.SetBytes(int64(len(file)))

@@ -17,9 +17,13 @@ import (
 )
 
 // limits bound one record. A file may hold any number of them.
-type limits struct{ bytes, values, depth int }
+type limits struct {
+	bytes, values, depth int
+	// The server must be able to take each span of a run and to read them all, or it would hold a part of one.
+	steps, stepBytes int
+}
 
-var defaultLimits = limits{bytes: 256 << 20, values: 5_000_000, depth: 1000}
+var defaultLimits = limits{bytes: 256 << 20, values: 5_000_000, depth: 1000, steps: 250_000, stepBytes: 60 << 20}
 
 // Record is one result of reading: a request, a fault or a note. A record of the file may give several.
 type Record struct {

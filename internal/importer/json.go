@@ -50,9 +50,11 @@ func (r *reader) list(s *scanner) {
 	s.advance()
 	r.group.inList = true
 	defer r.closeList()
-	for item := 1; !r.stopped; item++ {
+	for item, resumed := 1, false; !r.stopped; item++ {
 		c := s.skip(blanks)
-		if item > 1 && c == ',' {
+		if resumed {
+			resumed = false
+		} else if item > 1 && c == ',' {
 			s.advance()
 			c = s.skip(blanks)
 		} else if item > 1 && opensValue(c) && s.lineIsBlank && s.indent <= indent {
@@ -83,7 +85,7 @@ func (r *reader) list(s *scanner) {
 			r.note(at, "the list is not read past item %d", item)
 			return
 		}
-		s.again = append([]byte{','}, s.again...)
+		resumed = true
 	}
 }
 

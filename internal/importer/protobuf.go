@@ -89,7 +89,7 @@ func (r *reader) frame(at place, frame []byte) error {
 		r.protobuf(at, frame)
 		return nil
 	}
-	s := &scanner{limits: r.limits, again: frame, err: io.EOF, line: at.line}
+	s := &scanner{limits: r.limits, window: frame, err: io.EOF, line: at.line}
 	r.next(s, at)
 	r.closeGroup()
 	return nil

@@ -3,6 +3,7 @@ package importer
 import (
 	"cmp"
 	"crypto/sha256"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -43,11 +44,19 @@ func (r *reader) emitRun(at place, l *loggedRun, run *trajectory.Run, format str
 		}
 	}
 
+	if len(run.Steps) > r.limits.steps {
+		return fmt.Errorf("it has %d steps, and the limit is %d", len(run.Steps), r.limits.steps)
+	}
 	traces := dialect.Encode(run, l.id)
 	spans := traces.ResourceSpans().At(0).ScopeSpans().At(0).Spans()
 	keep(spans.At(0).Attributes(), record)
 	for i, step := range run.Steps[:spans.Len()-1] {
 		keep(spans.At(i+1).Attributes(), l.kept[step])
+	}
+	for _, span := range spans.All() {
+		if new(ptrace.ProtoMarshaler).SpanSize(span) > r.limits.stepBytes {
+			return fmt.Errorf("one of its steps is over the limit of %d MiB", r.limits.stepBytes>>20)
+		}
 	}
 	body, err := new(ptrace.ProtoMarshaler).MarshalTraces(traces)
 	r.spans(at, body)

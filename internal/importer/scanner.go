@@ -18,9 +18,9 @@ import (
 type scanner struct {
 	limits limits
 	source *bufio.Reader
-	// again holds bytes that were given back, which come before the source's.
-	again []byte
-	err   error
+	// The text to come is window, then held, and then the source's.
+	window, held []byte
+	err          error
 
 	line int
 	// indent counts the blanks that open the line, and lineIsBlank says that they are all of it so far.
@@ -34,24 +34,27 @@ const endOfText = -1
 
 // peek returns the next byte. Every kind of line end is one '\n'.
 func (s *scanner) peek() int {
-	if len(s.again) == 0 && !s.refill() {
+	if len(s.window) == 0 && !s.refill() {
 		return endOfText
 	}
-	return int(s.again[0])
+	return int(s.window[0])
 }
 
 func (s *scanner) refill() bool {
+	if s.window, s.held = s.held, nil; len(s.window) > 0 {
+		return true
+	}
 	if s.err != nil {
 		return false
 	}
 	if _, s.err = s.source.Peek(1); s.err != nil {
 		return false
 	}
-	s.again, _ = s.source.Peek(s.source.Buffered())
-	_, _ = s.source.Discard(len(s.again))
-	if bytes.IndexByte(s.again, '\r') >= 0 {
-		endsInReturn := s.again[len(s.again)-1] == '\r'
-		s.again = bytes.ReplaceAll(bytes.ReplaceAll(s.again, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n"))
+	s.window, _ = s.source.Peek(s.source.Buffered())
+	_, _ = s.source.Discard(len(s.window))
+	if bytes.IndexByte(s.window, '\r') >= 0 {
+		endsInReturn := s.window[len(s.window)-1] == '\r'
+		s.window = bytes.ReplaceAll(bytes.ReplaceAll(s.window, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n"))
 		if endsInReturn {
 			if next, _ := s.source.Peek(1); string(next) == "\n" {
 				_, _ = s.source.Discard(1)
@@ -63,7 +66,7 @@ func (s *scanner) refill() bool {
 
 // advance passes the byte that peek returned.
 func (s *scanner) advance() {
-	switch c := s.again[0]; {
+	switch c := s.window[0]; {
 	case c == '\n':
 		s.line, s.indent, s.lineIsBlank = s.line+1, 0, true
 	case c != ' ' && c != '\t':
@@ -71,7 +74,7 @@ func (s *scanner) advance() {
 	case s.lineIsBlank:
 		s.indent++
 	}
-	s.again = s.again[1:]
+	s.window = s.window[1:]
 }
 
 // skip passes the bytes of a set, and returns the next.
@@ -92,7 +95,7 @@ func (s *scanner) resume(indent int) string {
 	var passed []byte
 	for c := s.peek(); c != endOfText && (!opensValue(c) || !s.lineIsBlank || s.indent > indent); c = s.peek() {
 		if len(passed) < quoted {
-			passed = append(passed, s.again[0])
+			passed = append(passed, s.window[0])
 		}
 		s.advance()
 	}
@@ -135,8 +138,9 @@ func (s *scanner) value() (value, error) {
 	s.buffer = s.buffer[:0]
 	broken := func(cause string) (value, error) {
 		if second > 0 && overLimit == nil && !bytes.Contains(bytes.TrimSpace(s.buffer[second:]), []byte("\n")) {
-			// A line of JSON Lines was cut off, and has swallowed the next.
-			s.again = append(bytes.Clone(s.buffer[second:]), s.again...)
+			// A line of JSON Lines was cut off, and has swallowed the next. Nothing is held now,
+			// since what was given back before was one line, and this value has passed two.
+			s.window, s.held = bytes.Clone(s.buffer[second:]), s.window
 			s.line, s.indent, s.lineIsBlank = line+1, indent, true
 			cause = "it is cut off before its end"
 		}
@@ -170,7 +174,7 @@ func (s *scanner) value() (value, error) {
 			depth--
 		}
 		if c > ' ' {
-			previous = s.again[0]
+			previous = s.window[0]
 		}
 		switch {
 		case overLimit != nil:
@@ -181,7 +185,7 @@ func (s *scanner) value() (value, error) {
 		case depth > s.limits.depth:
 			overLimit = fmt.Errorf("it is nested more than %d levels deep", s.limits.depth)
 		default:
-			s.buffer = append(s.buffer, s.again[0])
+			s.buffer = append(s.buffer, s.window[0])
 		}
 		s.advance()
 		if depth == 0 {
