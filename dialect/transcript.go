@@ -31,6 +31,9 @@ func Transcript(messages, tools string) (*trajectory.Run, error) {
 	for i, item := range list.Array() {
 		document := reader.Read(item.Raw, "")
 		if len(document.Messages) == 0 || document.Messages[0].Role == "" {
+			if role := item.Get("role").Str; role != "" {
+				return nil, fmt.Errorf("messages[%d] %w", i, errRole(role))
+			}
 			return nil, fmt.Errorf("messages[%d] has no role", i)
 		}
 		for _, m := range document.Messages {
@@ -95,10 +98,14 @@ func (t *transcript) add(index int, m *trajectory.Message, document message.Docu
 			t.run.Steps = append(t.run.Steps, r.Step)
 		}
 	default:
-		return fmt.Errorf("has the role %q; the roles are system, developer, user, assistant and tool", m.Role)
+		return errRole(string(m.Role))
 	}
 	t.history = append(t.history, m)
 	return nil
+}
+
+func errRole(role string) error {
+	return fmt.Errorf("has the role %.60q; the roles are system, developer, user, assistant and tool", role)
 }
 
 // unique keeps ids apart when one item of the list makes several steps.

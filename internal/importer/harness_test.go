@@ -203,7 +203,7 @@ const (
 		`"resource":{"service.name":"shop"},"status":{"code":"ERROR","message":"no"},"links":[{"trace_id":"` + traceHex + `","span_id":"9"}],` +
 		`"span_events":[{"event_name":"retry","timestamp":1700000000000002000,"attributes":{"late":true}}]}`
 	consoleSpan = `{"name":"find","context":{"trace_id":"0x` + traceHex + `","span_id":"0x0000000000000002"},"kind":"SpanKind.CLIENT",` +
-		`"parent_id":"0x0000000000000001","start_time":"2023-11-14T22:13:20.000001Z","end_time":"2023-11-14T23:13:20.000003+01:00",` +
+		`"parent_id":"0x0000000000000001","start_time":"2023-11-14T22:13:20.000001Z","end_time":"2023-11-14T23:13:20.000003+0100",` +
 		`"status":{"status_code":"ERROR","description":"no"},"attributes":{"n":7,"ratio":0.5},"instrumentation_scope":{"name":"lib"},` +
 		`"events":[{"name":"retry","timestamp":"2023-11-14T22:13:20.000002Z","attributes":{"late":true}}],` +
 		`"links":[{"context":{"trace_id":18446744073709551626,"span_id":9}}],"resource":{"attributes":{"service.name":"shop"},"schema_url":""}}`

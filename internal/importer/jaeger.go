@@ -80,7 +80,10 @@ func (r *reader) jaegerTrace(at place, path string, trace object) error {
 func jaegerSpan(o, tags object) (*tracepb.Span, error) {
 	span := &tracepb.Span{
 		Name: o.text("operationName"), Kind: spanKind(tags.take("span.kind")), TraceState: textOf(tags.take("w3c.tracestate")),
-		Status: spanStatus(tags.take("otel.status_code"), textOf(tags.take("otel.status_description"))),
+	}
+	var err error
+	if span.Status, err = parseStatus(tags.take("otel.status_code"), textOf(tags.take("otel.status_description"))); err != nil {
+		return nil, err
 	}
 	if failed := boolOf(tags.get("error")); failed != nil && *failed {
 		span.Status.Code = tracepb.Status_STATUS_CODE_ERROR
@@ -101,10 +104,12 @@ func jaegerSpan(o, tags object) (*tracepb.Span, error) {
 	for i, item := range o.list("references") {
 		reference := objectOf(item)
 		traceID, spanID, err := parseIDs(reference.get("traceID"), reference.get("spanID"))
-		switch {
+		switch relation := keyword(reference.get("refType")); {
+		case relation != "child_of" && relation != "follows_from":
+			return nil, fmt.Errorf("references[%d]: its refType is %q instead of CHILD_OF or FOLLOWS_FROM", i, text.Line(relation, 40))
 		case err != nil:
 			return nil, fmt.Errorf("references[%d]: %w", i, err)
-		case keyword(reference.get("refType")) == "child_of" && bytes.Equal(traceID, span.GetTraceId()) &&
+		case relation == "child_of" && bytes.Equal(traceID, span.GetTraceId()) &&
 			(span.ParentSpanId == nil || bytes.Equal(spanID, span.GetParentSpanId())):
 			span.ParentSpanId = spanID
 		default:

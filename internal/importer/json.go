@@ -139,6 +139,8 @@ func (r *reader) record(at place, tree any) {
 		read = r.jaeger
 	case isSpan(o):
 		read = r.listedSpan
+	case len(o.list(stepsKey)) > 0 && objectOf(o.list(stepsKey)[0]).has("kind"):
+		read = r.stepLog
 	case o.has("messages") || o.object("transcript").has("messages"):
 		read = r.transcript
 	case o.has("steps") && !o.has("kind"):

@@ -28,7 +28,7 @@ const (
 
 // parseID reads an id that is hex, with or without 0x and leading zeros, or a whole number.
 func parseID(what string, value any, size int) ([]byte, error) {
-	digits := strings.TrimPrefix(keyword(value), "0x")
+	digits := strings.TrimPrefix(keyword(respell(value)), "0x")
 	if _, isNumber := value.(json.Number); isNumber && len(digits) <= 3*size {
 		number, ok := new(big.Int).SetString(digits, 10)
 		if digits = "?"; ok {
@@ -66,15 +66,20 @@ func spanKind(value any) tracepb.Span_SpanKind {
 	return tracepb.Span_SpanKind(tracepb.Span_SpanKind_value["SPAN_KIND_"+enumWord(value)])
 }
 
-func spanStatus(code any, message string) *tracepb.Status {
+func parseStatus(code any, message string) (*tracepb.Status, error) {
 	status := &tracepb.Status{Message: message}
-	switch enumWord(code) {
+	switch enumWord(respell(code)) {
 	case "OK", "1":
 		status.Code = tracepb.Status_STATUS_CODE_OK
 	case "ERROR", "2":
 		status.Code = tracepb.Status_STATUS_CODE_ERROR
+	case "UNSET", "0":
+	default:
+		if textOf(code) != "" {
+			return nil, fmt.Errorf("its status is %q instead of OK, ERROR or UNSET", text.Line(textOf(code), 40))
+		}
 	}
-	return status
+	return status, nil
 }
 
 // attributesOf returns an object's fields in the order of their keys, so that the order in a file

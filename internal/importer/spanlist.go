@@ -51,7 +51,7 @@ func parseListedSpan(o object) (*tracepb.ResourceSpans, error) {
 	if span.GetKind() != tracepb.Span_SPAN_KIND_UNSPECIFIED {
 		delete(o, "kind")
 	}
-	var faults [4]error
+	var faults [5]error
 	span.TraceId, span.SpanId, faults[0] = takeContext(o)
 	parent := o.take("parent_span_id", "parent_id", "parent")
 	if context := objectOf(parent); context != nil {
@@ -60,15 +60,12 @@ func parseListedSpan(o object) (*tracepb.ResourceSpans, error) {
 	span.ParentSpanId, faults[1] = parseID("parent's id", parent, spanIDBytes)
 	span.StartTimeUnixNano, faults[2] = parseTime(o.take("start_time", "start_time_unix_nano"))
 	span.EndTimeUnixNano, faults[3] = parseTime(o.take("end_time", "end_time_unix_nano"))
-	if err := cmp.Or(faults[:]...); err != nil {
-		return nil, err
-	}
 	code, message := o.take("status", "status_code"), textOf(o.take("status_message"))
 	if status := objectOf(code); status != nil {
 		code, message = status.get("code", "status_code"), status.text("description", "message")
 	}
-	span.Status = spanStatus(code, message)
-	if err := cmp.Or(takeEvents(o, span), takeLinks(o, span)); err != nil {
+	span.Status, faults[4] = parseStatus(code, message)
+	if err := cmp.Or(cmp.Or(faults[:]...), takeEvents(o, span), takeLinks(o, span)); err != nil {
 		return nil, err
 	}
 	attributes := o.take("attributes")
@@ -136,8 +133,11 @@ func parseTime(value any) (uint64, error) {
 		return 0, nil
 	}
 	nanoseconds, err := strconv.ParseInt(written, 10, 64)
-	if t, notTime := time.Parse(time.RFC3339Nano, strings.Replace(written, " ", "T", 1)); notTime == nil && t.Before(time.Unix(0, math.MaxInt64)) && t.Unix() > 0 {
-		nanoseconds, err = t.UnixNano(), nil
+	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05Z0700"} {
+		t, notTime := time.Parse(layout, strings.Replace(written, " ", "T", 1))
+		if notTime == nil && t.Unix() > 0 && t.Before(time.Unix(0, math.MaxInt64)) {
+			nanoseconds, err = t.UnixNano(), nil
+		}
 	}
 	if err != nil || nanoseconds < earliest {
 		return 0, fmt.Errorf("the time %q is neither nanoseconds since 1970 nor like 2025-01-31T12:00:00Z", text.Line(written, 40))

@@ -77,3 +77,9 @@ func TestACostThatIsNoAmountIsUnknownAndNoted(t *testing.T) {
 	expect(t, "the reported cost", r.run(0).ReportedCostUSD, nil)
 	expect(t, "it is noted", strings.Contains(strings.Join(r.notes, ""), `cost_estimate is "n/a"`), true)
 }
+
+func TestAStepLogMayHaveFieldsThatOtherFormatsHave(t *testing.T) {
+	r := readClean(t, `{"kind":"run","messages":["hello"],"steps":[{"kind":"plan","content":"Look."}]}`, 1)
+	expect(t, "the first step", outline(r.run(0))[0], "plan Look. []")
+	expect(t, "the kept field", r.attribute(0, "backstep.import.messages"), `["hello"]`)
+}
