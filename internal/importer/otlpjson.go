@@ -96,7 +96,7 @@ func (r *reader) looseOTLP(at place, record object) error {
 	if request.has(metricKeys...) {
 		r.note(at, noteMetrics)
 	}
-	respell(map[string]any(request))
+	dropNulls(respell(map[string]any(request)))
 	for i, keys := range []otlpKeys{spanKeys, logKeys} {
 		resources := request.list(keys.resources...)
 		for _, resource := range resources {
@@ -114,6 +114,17 @@ func (r *reader) looseOTLP(at place, record object) error {
 		r.signal(at, body, i == 0)
 	}
 	return nil
+}
+
+// dropNulls removes the fields that are null, which protobuf's JSON allows and pdata does not.
+func dropNulls(value any) {
+	for _, item := range listOf(value) {
+		dropNulls(item)
+	}
+	maps.DeleteFunc(objectOf(value), func(_ string, field any) bool {
+		dropNulls(field)
+		return field == nil
+	})
 }
 
 // rename moves a field to the first of its names, and returns it.

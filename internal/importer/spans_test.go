@@ -47,6 +47,7 @@ func TestEveryFormOfASpanReadsAsTheSameSpan(t *testing.T) {
 		"protobuf": protobufText(t, otlpSpans), "a frame": framed(protobufText(t, otlpSpans)),
 		"a frame of zstd": framed(zstdOf(t, protobufText(t, otlpSpans))), "a frame of JSON": framed(zstdOf(t, otlpSpans)),
 		"old names": oldNames, "Tempo": strings.Replace(oldNames, "resourceSpans", "batches", 1),
+		"nulls":         strings.Replace(otlpSpans, `"kind"`, `"flags":null,"traceState":null,"kind"`, 1),
 		"ids in base64": base64IDs, "Tempo's API": `{"trace":` + base64IDs + `}`, "Jaeger's API": `{"result":` + otlpSpans + `}`,
 		"a Jaeger trace": jaegerTrace, "Jaeger's page": `{"data":[` + jaegerTrace + `],"errors":null}`,
 		"a list": "[" + flatSpan + "]", "an object with spans": `{"spans":[` + flatSpan + `]}`, "the console": gjson.Get(consoleSpan, "@pretty").Raw,

@@ -27,7 +27,8 @@ func (r *reader) transcript(at place, record object) error {
 		return errors.New("messages is not a list")
 	}
 	var system []any
-	if prompt := record.take("system"); prompt != nil && prompt != "" && len(messages) > 0 {
+	prompt := record.take("system")
+	if prompt != nil && prompt != "" && len(messages) > 0 {
 		system = []any{map[string]any{"role": "system", "content": prompt}}
 	}
 	run, err := dialect.Transcript(textOf(slices.Concat(system, messages)), textOf(tools))
@@ -38,16 +39,22 @@ func (r *reader) transcript(at place, record object) error {
 	}
 
 	stepOf := map[int]*trajectory.Step{}
-	model := record.text("model")
+	model, lastReply := record.text("model"), -1
 	for _, step := range slices.Backward(run.Steps[:len(run.Steps)-1]) {
 		stepOf[*step.MessageIndex-len(system)] = step
 		if call := step.ModelCall; call != nil {
-			call.Model = model
+			call.Model, lastReply = model, max(lastReply, *step.MessageIndex-len(system))
 		}
+	}
+	// What no prompt holds is kept whole.
+	if lastReply < 0 {
+		record["tools"], record["system"] = tools, prompt
 	}
 	for i, message := range messages {
 		rest := objectOf(message)
-		maps.DeleteFunc(rest, func(key string, value any) bool { return value == nil || slices.Contains(readMessageFields, key) })
+		maps.DeleteFunc(rest, func(key string, value any) bool {
+			return value == nil || i <= lastReply && slices.Contains(readMessageFields, key)
+		})
 		if step := stepOf[i]; step != nil {
 			l.kept[step] = rest
 		} else if len(rest) > 0 {

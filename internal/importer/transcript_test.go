@@ -91,3 +91,10 @@ func TestALongTranscriptHasWholePromptsFromSpansOfLinearSize(t *testing.T) {
 	trace.Spans = append(trace.Spans[:700], trace.Spans[702:]...)
 	expect(t, "the broken run is called truncated", strings.Contains(fmt.Sprint(r.run(0).Gaps), "truncated_content"), true)
 }
+
+func TestMessagesThatNoModelSawAreKept(t *testing.T) {
+	r := readClean(t, `[{"role":"assistant","content":"Hi"},{"role":"system","content":"Time is up."}]`, 1)
+	expect(t, "the last message", r.attribute(0, "backstep.import.messages.1"), `{"content":"Time is up.","role":"system"}`)
+	r = readClean(t, `{"system":"Be brief.","messages":[{"role":"user","content":"Hi"}]}`, 1)
+	expect(t, "the system prompt", r.attribute(0, "backstep.import.system"), "Be brief.")
+}
