@@ -70,8 +70,11 @@ linters:
             - github.com/backstep-dev/backstep/dialect/internal
             - github.com/backstep-dev/backstep/grading/internal
             - github.com/backstep-dev/backstep/internal/canon
+            - github.com/backstep-dev/backstep/internal/offered
+            - github.com/backstep-dev/backstep/internal/policy
             - github.com/backstep-dev/backstep/internal/pyrepr
             - github.com/backstep-dev/backstep/internal/react
+            - github.com/backstep-dev/backstep/internal/schema
             - github.com/backstep-dev/backstep/internal/text
             - github.com/backstep-dev/backstep/trajectory
           deny: &standalone

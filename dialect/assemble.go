@@ -9,6 +9,7 @@ import (
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
 	"github.com/backstep-dev/backstep/dialect/internal/message"
+	"github.com/backstep-dev/backstep/internal/offered"
 	"github.com/backstep-dev/backstep/trajectory"
 )
 
@@ -54,7 +55,7 @@ func Assemble(t *Trace, options Options) *trajectory.Run {
 	a.addInputs()
 	a.addEnding()
 	if options.Tools != nil {
-		supplyTools(a.run, options.Tools)
+		a.run = offered.Supply(a.run, options.Tools)
 	}
 	a.run.Gaps = a.gaps(len(drafts) > 0)
 	return a.run

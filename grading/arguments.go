@@ -4,7 +4,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/backstep-dev/backstep/grading/internal/schema"
+	"github.com/backstep-dev/backstep/internal/schema"
 )
 
 const (
@@ -15,7 +15,7 @@ const (
 
 // argumentValidity asks whether each call's arguments are JSON, fit the tool's schema, and equal a
 // reference's.
-var argumentValidity = grader{name: "argument_validity", version: 1, run: func(p *pass) {
+var argumentValidity = Grader{Name: "argument_validity", Version: 1, Codes: append([]Code{{Name: codeMalformedArguments}, {Name: codeInvalidArguments}, {Name: codeUnusableSchema}}, argumentReferenceCodes...), run: func(p *pass) {
 	p.abstainFromCalls("The trace does not hold both the arguments and a usable schema for any call.")
 	schemas := schema.NewChecker()
 	unusable := map[string]bool{}

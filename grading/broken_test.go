@@ -7,14 +7,14 @@ import (
 )
 
 func TestABrokenGraderMakesAnErrorUnlessAnotherFails(t *testing.T) {
-	defer func(original []grader) { graders = original }(graders)
-	broken := grader{name: "broken", run: func(*pass) { panic("oops") }}
-	passing := grader{name: "passing", run: func(p *pass) { p.checked++ }}
-	failing := grader{name: "failing", run: func(p *pass) { p.report(nil, Finding{Severity: SeverityError}) }}
-	for want, other := range map[Verdict]grader{VerdictError: passing, VerdictFail: failing} {
-		graders = []grader{broken, other}
+	defer func(original []Grader) { graders = original }(graders)
+	broken := Grader{Name: "broken", run: func(*pass) { panic("oops") }}
+	passing := Grader{Name: "passing", run: func(p *pass) { p.checked++ }}
+	failing := Grader{Name: "failing", Codes: []Code{{Name: "c"}}, run: func(p *pass) { p.report(nil, Finding{Code: "c", Severity: SeverityError}) }}
+	for want, other := range map[Verdict]Grader{VerdictError: passing, VerdictFail: failing} {
+		graders = []Grader{broken, other}
 		if report := Evaluate(&trajectory.Run{}, Options{}); report.Verdict != want || report.Grades[0].Reason != "The grader broke: oops." {
-			t.Errorf("beside a %s grader, the report is %+v", other.name, report)
+			t.Errorf("beside a %s grader, the report is %+v", other.Name, report)
 		}
 	}
 }

@@ -1,7 +1,6 @@
 package grading
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 
@@ -14,21 +13,12 @@ type Options struct {
 	// Reference says what the run should have done. Check it with [Reference.Validate] first: a
 	// faulty one makes every grade an error.
 	Reference *Reference
+	Policy    *Policy
 }
-
-// grader is one named judgement of a run.
-type grader struct {
-	name string
-	// version changes whenever the same run could get another grade.
-	version int
-	run     func(*pass)
-}
-
-var graders = []grader{toolChoice, argumentValidity, stopCorrectness}
 
 // Evaluate runs every grader. It does not change the run, and is safe for concurrent use.
 func Evaluate(run *trajectory.Run, options Options) Report {
-	e := newEvidence(run, options.Reference)
+	e := newEvidence(run, options)
 	report := Report{Verdict: VerdictNotEnoughData}
 	for _, g := range graders {
 		report.Grades = append(report.Grades, g.grade(e))
@@ -39,20 +29,26 @@ func Evaluate(run *trajectory.Run, options Options) Report {
 			break
 		}
 	}
+	// A fork that waits for a tool's result has not yet shown whether its edit helped.
+	if report.Verdict == VerdictPass && run.Fork != nil && run.FinalAnswer == "" && e.stoppedFor(trajectory.StopNeedsInput) {
+		report.Verdict = VerdictNotEnoughData
+	}
 	report.FirstFault = firstFault(report.Grades, e)
 	return report
 }
 
-func (g grader) grade(e *evidence) (grade Grade) {
+func (g Grader) grade(e *evidence) (grade Grade) {
+	grade = Grade{Grader: g.Name, Version: g.Version, PolicyVersion: e.policy.Version()}
 	defer func() {
 		if cause := recover(); cause != nil {
-			grade = Grade{Grader: g.name, Version: g.version, Verdict: VerdictError, Reason: fmt.Sprintf("The grader broke: %v.", cause)}
+			grade.Verdict, grade.Reason = VerdictError, fmt.Sprintf("The grader broke: %v.", cause)
 		}
 	}()
 	if e.referenceFault != nil {
-		return Grade{Grader: g.name, Version: g.version, Verdict: VerdictError, Reason: e.referenceFault.Error()}
+		grade.Verdict, grade.Reason = VerdictError, e.referenceFault.Error()
+		return grade
 	}
-	p := &pass{evidence: e, grade: Grade{Grader: g.name, Version: g.version}}
+	p := &pass{evidence: e, grader: g, grade: grade}
 	g.run(p)
 	return p.conclude()
 }
@@ -72,59 +68,4 @@ func firstFault(grades []Grade, e *evidence) *Finding {
 		}
 	}
 	return nil
-}
-
-// pass is one grader's work on one run.
-type pass struct {
-	*evidence
-	grade Grade
-	// checked counts the things that the grader could judge. Without any, it cannot pass.
-	checked int
-}
-
-func (p *pass) report(step *trajectory.Step, finding Finding) {
-	if step != nil {
-		finding.StepID, finding.MessageIndex = step.ID, step.MessageIndex
-	}
-	p.grade.Findings = append(p.grade.Findings, finding)
-}
-
-// abstain gives the verdict for the case that nothing was checked and nothing failed.
-func (p *pass) abstain(verdict Verdict, reason string) {
-	p.grade.Verdict, p.grade.Reason = verdict, reason
-}
-
-// conclude scores the share of checked things that were sound. A warning costs half.
-func (p *pass) conclude() Grade {
-	grade := p.grade
-	slices.SortStableFunc(grade.Findings, func(a, b Finding) int { return cmp.Compare(p.place(a), p.place(b)) })
-	failed := false
-	penalties := map[string]float64{}
-	for i, finding := range grade.Findings {
-		subject := finding.StepID
-		if finding.Code == codeMissingCall || finding.Code == codeMissingOutput {
-			subject = fmt.Sprint("expected ", i)
-		}
-		switch finding.Severity {
-		case SeverityError:
-			failed, penalties[subject] = true, 1
-		case SeverityWarning:
-			penalties[subject] = max(penalties[subject], 0.5)
-		case SeverityInfo:
-		}
-	}
-	if !failed && p.checked == 0 {
-		grade.Verdict = cmp.Or(grade.Verdict, VerdictNotEnoughData)
-		return grade
-	}
-	lost := 0.0
-	for _, penalty := range penalties {
-		lost += penalty
-	}
-	grade.Verdict, grade.Reason = VerdictPass, ""
-	if failed {
-		grade.Verdict = VerdictFail
-	}
-	grade.Score = new(max(0, 1-lost/float64(max(p.checked, 1))))
-	return grade
 }

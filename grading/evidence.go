@@ -5,13 +5,16 @@ import (
 	"sync"
 
 	"github.com/backstep-dev/backstep/internal/canon"
+	"github.com/backstep-dev/backstep/internal/offered"
+	"github.com/backstep-dev/backstep/internal/policy"
 	"github.com/backstep-dev/backstep/internal/text"
 	"github.com/backstep-dev/backstep/trajectory"
 )
 
 // evidence is what the graders of one run share, worked out once.
 type evidence struct {
-	run *trajectory.Run
+	run    *trajectory.Run
+	policy *policy.Policy
 	// calls are the run's tool calls, in order.
 	calls  []*call
 	places map[string]int
@@ -46,24 +49,28 @@ type toolset struct {
 	byName map[string]*trajectory.Tool
 }
 
-func newEvidence(run *trajectory.Run, reference *Reference) *evidence {
+func newEvidence(run *trajectory.Run, options Options) *evidence {
+	reference := options.Reference
+	if options.Policy != nil {
+		run = offered.Supply(run, options.Policy.Tools)
+	}
 	e := &evidence{
-		run: run, reference: reference, places: make(map[string]int, len(run.Steps)),
+		run: run, policy: options.Policy.inner(), reference: reference, places: make(map[string]int, len(run.Steps)),
 		lastSuccess: map[string]int{}, defined: map[string]*trajectory.Tool{},
 	}
 	// Model calls usually share one list of tools, so a list is known by where it starts.
 	toolsets := map[*trajectory.Tool]*toolset{}
-	offered := map[string]*toolset{}
+	offers := map[string]*toolset{}
 	for i, step := range run.Steps {
 		e.places[step.ID] = i
 		if model := step.ModelCall; model != nil && len(model.Tools) > 0 {
 			if set := toolsets[&model.Tools[0]]; set == nil || len(set.names) != len(model.Tools) {
 				toolsets[&model.Tools[0]] = e.define(model.Tools)
 			}
-			offered[step.ID] = toolsets[&model.Tools[0]]
+			offers[step.ID] = toolsets[&model.Tools[0]]
 		}
 		if step.ToolCall != nil {
-			e.addCall(step, offered[step.ToolCall.RequestedBy])
+			e.addCall(step, offers[step.ToolCall.RequestedBy])
 		}
 	}
 	if reference != nil {
@@ -100,6 +107,16 @@ func (e *evidence) addCall(step *trajectory.Step, offered *toolset) {
 	}
 	e.calls = append(e.calls, c)
 }
+
+// rules returns what the policy says of the agent that took a step, or of the run's for nil.
+func (e *evidence) rules(step *trajectory.Step) *policy.Rules {
+	if step == nil || len(step.AgentPath) == 0 {
+		return e.policy.Rules(e.run.Agent)
+	}
+	return e.policy.Rules(step.AgentPath[len(step.AgentPath)-1])
+}
+
+func (e *evidence) traits(c *call) policy.Traits { return e.rules(c.step).Traits[c.Name] }
 
 // place orders findings by their steps. One with no step goes last.
 func (e *evidence) place(finding Finding) int {

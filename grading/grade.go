@@ -37,20 +37,37 @@ type Finding struct {
 	Path    string `json:"path,omitempty"`
 	Message string `json:"message"`
 	Remedy  string `json:"remedy,omitempty"`
+	// Expected and Actual are the JSON at Path, where a call differs from a reference. Each is empty
+	// where that side has no value.
+	Expected string `json:"expected,omitempty"`
+	Actual   string `json:"actual,omitempty"`
+	// EvidenceStepID is an earlier step that shows the fault, such as the refusal that a call ignored.
+	EvidenceStepID string `json:"evidence_step_id,omitempty"`
+	// CausedBy names the first fault of the chain that led to this one, and is zero for a first fault.
+	CausedBy Cause `json:"caused_by,omitzero"`
+}
+
+// Cause identifies another finding of the same report.
+type Cause struct {
+	Code   string `json:"code"`
+	StepID string `json:"step_id"`
 }
 
 // Grade is one grader's judgement of a run.
 type Grade struct {
-	Grader  string  `json:"grader"`
-	Version int     `json:"version"`
-	Verdict Verdict `json:"verdict"`
+	Grader  string `json:"grader"`
+	Version int    `json:"version"`
+	// PolicyVersion is empty where no policy was used.
+	PolicyVersion string  `json:"policy_version,omitempty"`
+	Verdict       Verdict `json:"verdict"`
 	// Score is from 0 to 1, and nil unless the verdict is pass or fail.
 	Score *float64 `json:"score,omitempty"`
 	// Reason explains a verdict that is neither pass nor fail.
 	Reason string `json:"reason,omitempty"`
-	// Precision and Recall compare tool calls with a reference.
+	// Precision, Recall and F1 compare tool calls with a reference.
 	Precision *float64  `json:"precision,omitempty"`
 	Recall    *float64  `json:"recall,omitempty"`
+	F1        *float64  `json:"f1,omitempty"`
 	Findings  []Finding `json:"findings,omitempty"`
 }
 

@@ -13,7 +13,7 @@ const (
 )
 
 // stopCorrectness asks whether the run ended when and how it should have.
-var stopCorrectness = grader{name: "stop_correctness", version: 1, run: func(p *pass) {
+var stopCorrectness = Grader{Name: "stop_correctness", Version: 1, Codes: append([]Code{{Name: codeLoop}, {Name: codeStoppedOnError}, {Name: codeUnansweredCall}, {Name: codeTruncatedOutput}}, outputReferenceCodes...), run: func(p *pass) {
 	switch {
 	case !p.run.Finished:
 		p.abstain(VerdictNotEnoughData, "The run is still going.")

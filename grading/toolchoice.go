@@ -11,7 +11,7 @@ import (
 const codeUnknownTool = "unknown_tool"
 
 // toolChoice asks whether the model called tools that it had, and those that a reference expects.
-var toolChoice = grader{name: "tool_choice", version: 1, run: func(p *pass) {
+var toolChoice = Grader{Name: "tool_choice", Version: 1, Codes: append([]Code{{Name: codeUnknownTool}}, choiceReferenceCodes...), run: func(p *pass) {
 	p.abstainFromCalls("The trace does not list the tools that the model was offered.")
 	nearest := map[string]string{}
 	for _, c := range p.calls {

@@ -6,9 +6,9 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/backstep-dev/backstep/grading"
 	"github.com/backstep-dev/backstep/internal/demo/scripted"
 	"github.com/backstep-dev/backstep/internal/llm"
-	"github.com/backstep-dev/backstep/internal/policy"
 	"github.com/backstep-dev/backstep/internal/prices"
 	"github.com/backstep-dev/backstep/internal/yamlfile"
 )
@@ -34,12 +34,16 @@ func readConfig(path string) (config, error) {
 }
 
 // policy loads the file that the flag names, or else the config's. Without either it is nil.
-func (c config) policy(flag string) (*policy.Policy, error) {
+func (c config) policy(flag string) (*grading.Policy, error) {
 	path := cmp.Or(flag, c.Policy)
 	if path == "" {
 		return nil, nil //nolint:nilnil // A nil policy is an empty one.
 	}
-	return policy.Load(path)
+	data, err := os.ReadFile(path) //nolint:gosec // The user named the file.
+	if err != nil {
+		return nil, err
+	}
+	return grading.ParsePolicy(path, data)
 }
 
 // prices includes the demo's scripted models if the demo runs.

@@ -20,7 +20,6 @@ import (
 	"github.com/backstep-dev/backstep/grading"
 	"github.com/backstep-dev/backstep/ingest"
 	"github.com/backstep-dev/backstep/internal/llm"
-	"github.com/backstep-dev/backstep/internal/policy"
 	"github.com/backstep-dev/backstep/internal/prices"
 	"github.com/backstep-dev/backstep/internal/settle"
 	"github.com/backstep-dev/backstep/replay"
@@ -50,7 +49,7 @@ type process struct {
 	listeners listeners
 	store     *store.Store
 	receiver  *ingest.Receiver
-	policy    *policy.Policy
+	policy    *grading.Policy
 	prices    *prices.Table
 	// providers serve users' projects, and demoProvider the demo's alone.
 	providers    []*llm.Provider
@@ -176,7 +175,7 @@ func (p *process) assemble(t *dialect.Trace, idle bool) *trajectory.Run {
 }
 
 func (p *process) evaluate(run *trajectory.Run, reference *grading.Reference) grading.Report {
-	return grading.Evaluate(run, grading.Options{Reference: reference})
+	return grading.Evaluate(run, grading.Options{Reference: reference, Policy: p.policy})
 }
 
 func (p *process) startIngest(ctx context.Context) {

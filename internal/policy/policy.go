@@ -2,6 +2,8 @@
 package policy
 
 import (
+	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -15,8 +17,9 @@ import (
 
 // Policy is a checked policy file. A nil Policy is an empty one. It is safe for concurrent use.
 type Policy struct {
-	all    scope
-	agents map[string]scope
+	all     scope
+	agents  map[string]scope
+	version string
 }
 
 // scope is what the policy says of every agent, or of one.
@@ -24,6 +27,7 @@ type scope struct {
 	tools []trajectory.Tool
 	// lines has the line that defines each tool, by name.
 	lines map[string]int
+	rules Rules
 }
 
 // file is the policy as it is written.
@@ -34,13 +38,20 @@ type file struct {
 
 // section is a scope as it is written.
 type section struct {
-	Tools []located[tool] `yaml:"tools"`
+	Tools         []located[tool]   `yaml:"tools"`
+	Budgets       Budgets           `yaml:"budgets"`
+	Required      []string          `yaml:"required"`
+	AnswerSchema  ast.Node          `yaml:"answer_schema"`
+	HandoffSchema ast.Node          `yaml:"handoff_schema"`
+	Tables        []string          `yaml:"tables"`
+	Severities    map[string]string `yaml:"severities"`
 }
 
-// Load reads and checks a policy file. Its errors name the file, the line and the cause.
-func Load(path string) (*Policy, error) {
+// Parse reads and checks a policy, whose severities may name the given codes. Its errors give the
+// path, the line and the cause.
+func Parse(path string, data []byte, _ []string) (*Policy, error) {
 	var root located[file]
-	if err := yamlfile.Read(path, &root); err != nil {
+	if err := yamlfile.Decode(path, bytes.NewReader(data), &root); err != nil {
 		return nil, err
 	}
 	p, err := build(root)
@@ -55,21 +66,36 @@ func Load(path string) (*Policy, error) {
 
 func build(root located[file]) (*Policy, error) {
 	writer := newJSONWriter(root.node)
-	all, err := root.value.All.scope(writer)
+	all, err := root.value.All.scope(writer, Rules{})
 	if err != nil {
 		return nil, err
 	}
 	p := &Policy{all: all, agents: map[string]scope{}}
 	for _, agent := range slices.Sorted(maps.Keys(root.value.Agents)) {
-		if p.agents[agent], err = root.value.Agents[agent].scope(writer); err != nil {
+		if p.agents[agent], err = root.value.Agents[agent].scope(writer, all.rules); err != nil {
 			return nil, fmt.Errorf("agent %q: %w", agent, err)
 		}
 	}
 	return p, nil
 }
 
-func (s section) scope(writer *jsonWriter) (scope, error) {
-	built := scope{lines: map[string]int{}}
+func (s section) scope(writer *jsonWriter, common Rules) (scope, error) {
+	built := scope{lines: map[string]int{}, rules: Rules{
+		Traits: map[string]Traits{}, Severities: map[string]string{}, Budgets: cmp.Or(s.Budgets, common.Budgets),
+		Required: slices.Concat(common.Required, s.Required), Tables: slices.Concat(common.Tables, s.Tables),
+		AnswerSchema: common.AnswerSchema, HandoffSchema: common.HandoffSchema,
+	}}
+	maps.Copy(built.rules.Traits, common.Traits)
+	maps.Copy(built.rules.Severities, common.Severities)
+	maps.Copy(built.rules.Severities, s.Severities)
+	for target, node := range map[*string]ast.Node{&built.rules.AnswerSchema: s.AnswerSchema, &built.rules.HandoffSchema: s.HandoffSchema} {
+		if node != nil {
+			var err error
+			if *target, err = writer.text(node); err != nil {
+				return scope{}, err
+			}
+		}
+	}
 	for i, written := range s.Tools {
 		if written.node == nil {
 			return scope{}, fmt.Errorf("tools[%d] is empty", i)
@@ -81,9 +107,31 @@ func (s section) scope(writer *jsonWriter) (scope, error) {
 		if first, repeated := built.lines[defined.Name]; repeated {
 			return scope{}, errorAt(written.node, "tool %q is already defined on line %d", defined.Name, first)
 		}
+		built.rules.Traits[defined.Name] = written.value.Traits
 		built.tools, built.lines[defined.Name] = append(built.tools, defined), lineOf(written.node)
 	}
 	return built, nil
+}
+
+// Version is the same for policies that say the same, and empty for a nil one.
+func (p *Policy) Version() string {
+	if p == nil {
+		return ""
+	}
+	return p.version
+}
+
+var noRules Rules
+
+// Rules returns what the policy says of an agent.
+func (p *Policy) Rules(agent string) *Rules {
+	if p == nil {
+		return &noRules
+	}
+	if own, named := p.agents[agent]; named {
+		return &own.rules
+	}
+	return &p.all.rules
 }
 
 // Tools returns the agent's own tools, and then those for all agents that it does not redefine.

@@ -3,8 +3,6 @@ package policy
 import (
 	"encoding/json"
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -16,11 +14,7 @@ import (
 
 func load(t testing.TB, text string) (*Policy, error) {
 	t.Helper()
-	path := filepath.Join(t.TempDir(), "policy.yaml")
-	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	return Load(path)
+	return Parse("policy.yaml", []byte(text), []string{"loop"})
 }
 
 func checkTools(t *testing.T, text, agent string, want ...trajectory.Tool) {

@@ -8,13 +8,14 @@ import (
 
 	"github.com/goccy/go-yaml/ast"
 
-	"github.com/backstep-dev/backstep/grading"
+	"github.com/backstep-dev/backstep/internal/schema"
 	"github.com/backstep-dev/backstep/trajectory"
 )
 
 // tool is an entry of a tools list: a definition, bare or in OpenAI's wrapper.
 type tool struct {
 	Bare     definition  `yaml:",inline"`
+	Traits   Traits      `yaml:",inline"`
 	Type     string      `yaml:"type"`
 	Function *definition `yaml:"function"`
 }
@@ -59,23 +60,11 @@ func define(written located[tool], writer *jsonWriter) (trajectory.Tool, error) 
 	return defined, nil
 }
 
-// checkSchema grades one call of the tool, so that the policy accepts exactly the schemas that
-// the graders can use.
+// checkSchema accepts exactly the schemas that the graders can use.
 func checkSchema(t trajectory.Tool) error {
 	if !strings.HasPrefix(t.Schema, "{") {
 		return errors.New("the schema must be a mapping, such as {type: object, properties: ...}")
 	}
-	trial := &trajectory.Run{Steps: []*trajectory.Step{
-		{ID: "model", Kind: trajectory.KindModelCall, ModelCall: &trajectory.ModelCall{Tools: []trajectory.Tool{t}}},
-		{ID: "tool", Kind: trajectory.KindToolCall, ToolCall: &trajectory.ToolCall{Name: t.Name, Arguments: new("{}"), RequestedBy: "model"}},
-	}}
-	for _, grade := range grading.Evaluate(trial, grading.Options{}).Grades {
-		for _, finding := range grade.Findings {
-			if finding.Code == "unusable_schema" {
-				_, cause, _ := strings.Cut(finding.Message, "were not checked: ")
-				return errors.New(strings.TrimSuffix(cause, "."))
-			}
-		}
-	}
-	return nil
+	_, err := schema.NewChecker().Check(t.Schema, map[string]any{})
+	return err
 }

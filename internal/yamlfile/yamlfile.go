@@ -27,7 +27,12 @@ func Read(path string, target any) error {
 		return err
 	}
 	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxBytes+1))
+	return Decode(path, file, target)
+}
+
+// Decode is Read for text from elsewhere, which errors call by the given path.
+func Decode(path string, source io.Reader, target any) error {
+	data, err := io.ReadAll(io.LimitReader(transform.NewReader(source, unicode.BOMOverride(transform.Nop)), maxBytes+1))
 	if err != nil {
 		return err
 	}

@@ -81,7 +81,7 @@ func Report(report grading.Report) *pb.GradeResponse {
 	for _, g := range report.Grades {
 		grade := &pb.Grade{
 			Grader: g.Grader, Version: Count(g.Version), Verdict: verdict(g.Verdict), Reason: g.Reason,
-			Score: g.Score, Precision: g.Precision, Recall: g.Recall,
+			Score: g.Score, Precision: g.Precision, Recall: g.Recall, F1: g.F1, PolicyVersion: g.PolicyVersion,
 		}
 		for _, f := range g.Findings {
 			grade.Findings = append(grade.Findings, finding(f))
@@ -100,6 +100,10 @@ func finding(f grading.Finding) *pb.Finding {
 	converted := &pb.Finding{
 		Code: f.Code, Severity: enum[pb.Severity](pb.Severity_value, "SEVERITY_", f.Severity),
 		StepId: f.StepID, Path: f.Path, Message: f.Message, Remedy: f.Remedy,
+		Expected: f.Expected, Actual: f.Actual, EvidenceStepId: f.EvidenceStepID,
+	}
+	if f.CausedBy != (grading.Cause{}) {
+		converted.CausedBy = &pb.Cause{Code: f.CausedBy.Code, StepId: f.CausedBy.StepID}
 	}
 	if f.MessageIndex != nil {
 		converted.MessageIndex = new(Count(*f.MessageIndex))

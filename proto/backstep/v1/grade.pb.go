@@ -146,8 +146,11 @@ type Grade struct {
 	// Why the verdict is neither pass nor fail.
 	Reason string `protobuf:"bytes,6,opt,name=reason,proto3" json:"reason,omitempty"`
 	// Tool calls compared with a reference.
-	Precision     *float64 `protobuf:"fixed64,7,opt,name=precision,proto3,oneof" json:"precision,omitempty"`
-	Recall        *float64 `protobuf:"fixed64,8,opt,name=recall,proto3,oneof" json:"recall,omitempty"`
+	Precision *float64 `protobuf:"fixed64,7,opt,name=precision,proto3,oneof" json:"precision,omitempty"`
+	Recall    *float64 `protobuf:"fixed64,8,opt,name=recall,proto3,oneof" json:"recall,omitempty"`
+	F1        *float64 `protobuf:"fixed64,9,opt,name=f1,proto3,oneof" json:"f1,omitempty"`
+	// Empty where no policy was used.
+	PolicyVersion string `protobuf:"bytes,10,opt,name=policy_version,json=policyVersion,proto3" json:"policy_version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -238,6 +241,20 @@ func (x *Grade) GetRecall() float64 {
 	return 0
 }
 
+func (x *Grade) GetF1() float64 {
+	if x != nil && x.F1 != nil {
+		return *x.F1
+	}
+	return 0
+}
+
+func (x *Grade) GetPolicyVersion() string {
+	if x != nil {
+		return x.PolicyVersion
+	}
+	return ""
+}
+
 // One fault, with where it is and what to do about it.
 type Finding struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -248,8 +265,15 @@ type Finding struct {
 	MessageIndex *int32 `protobuf:"varint,4,opt,name=message_index,json=messageIndex,proto3,oneof" json:"message_index,omitempty"`
 	Message      string `protobuf:"bytes,5,opt,name=message,proto3" json:"message,omitempty"`
 	// A JSON Pointer into the step's arguments.
-	Path          string `protobuf:"bytes,6,opt,name=path,proto3" json:"path,omitempty"`
-	Remedy        string `protobuf:"bytes,7,opt,name=remedy,proto3" json:"remedy,omitempty"`
+	Path   string `protobuf:"bytes,6,opt,name=path,proto3" json:"path,omitempty"`
+	Remedy string `protobuf:"bytes,7,opt,name=remedy,proto3" json:"remedy,omitempty"`
+	// The JSON at path, where a call differs from a reference. Each is empty where that side has no value.
+	Expected string `protobuf:"bytes,8,opt,name=expected,proto3" json:"expected,omitempty"`
+	Actual   string `protobuf:"bytes,9,opt,name=actual,proto3" json:"actual,omitempty"`
+	// An earlier step that shows the fault, such as the refusal that a call ignored.
+	EvidenceStepId string `protobuf:"bytes,10,opt,name=evidence_step_id,json=evidenceStepId,proto3" json:"evidence_step_id,omitempty"`
+	// The first fault of the chain that led to this one. Absent for a first fault.
+	CausedBy      *Cause `protobuf:"bytes,11,opt,name=caused_by,json=causedBy,proto3" json:"caused_by,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -333,6 +357,87 @@ func (x *Finding) GetRemedy() string {
 	return ""
 }
 
+func (x *Finding) GetExpected() string {
+	if x != nil {
+		return x.Expected
+	}
+	return ""
+}
+
+func (x *Finding) GetActual() string {
+	if x != nil {
+		return x.Actual
+	}
+	return ""
+}
+
+func (x *Finding) GetEvidenceStepId() string {
+	if x != nil {
+		return x.EvidenceStepId
+	}
+	return ""
+}
+
+func (x *Finding) GetCausedBy() *Cause {
+	if x != nil {
+		return x.CausedBy
+	}
+	return nil
+}
+
+// Identifies another finding of the same run.
+type Cause struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Code          string                 `protobuf:"bytes,1,opt,name=code,proto3" json:"code,omitempty"`
+	StepId        string                 `protobuf:"bytes,2,opt,name=step_id,json=stepId,proto3" json:"step_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Cause) Reset() {
+	*x = Cause{}
+	mi := &file_backstep_v1_grade_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Cause) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Cause) ProtoMessage() {}
+
+func (x *Cause) ProtoReflect() protoreflect.Message {
+	mi := &file_backstep_v1_grade_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Cause.ProtoReflect.Descriptor instead.
+func (*Cause) Descriptor() ([]byte, []int) {
+	return file_backstep_v1_grade_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Cause) GetCode() string {
+	if x != nil {
+		return x.Code
+	}
+	return ""
+}
+
+func (x *Cause) GetStepId() string {
+	if x != nil {
+		return x.StepId
+	}
+	return ""
+}
+
 // What a run should have done. Calls are compared in any order, rejected calls are left out, and
 // both a missing and an extra call fail.
 type Reference struct {
@@ -352,7 +457,7 @@ type Reference struct {
 
 func (x *Reference) Reset() {
 	*x = Reference{}
-	mi := &file_backstep_v1_grade_proto_msgTypes[2]
+	mi := &file_backstep_v1_grade_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -364,7 +469,7 @@ func (x *Reference) String() string {
 func (*Reference) ProtoMessage() {}
 
 func (x *Reference) ProtoReflect() protoreflect.Message {
-	mi := &file_backstep_v1_grade_proto_msgTypes[2]
+	mi := &file_backstep_v1_grade_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -377,7 +482,7 @@ func (x *Reference) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reference.ProtoReflect.Descriptor instead.
 func (*Reference) Descriptor() ([]byte, []int) {
-	return file_backstep_v1_grade_proto_rawDescGZIP(), []int{2}
+	return file_backstep_v1_grade_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Reference) GetToolCalls() []*ExpectedCall {
@@ -427,7 +532,7 @@ type ExpectedCall struct {
 
 func (x *ExpectedCall) Reset() {
 	*x = ExpectedCall{}
-	mi := &file_backstep_v1_grade_proto_msgTypes[3]
+	mi := &file_backstep_v1_grade_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -439,7 +544,7 @@ func (x *ExpectedCall) String() string {
 func (*ExpectedCall) ProtoMessage() {}
 
 func (x *ExpectedCall) ProtoReflect() protoreflect.Message {
-	mi := &file_backstep_v1_grade_proto_msgTypes[3]
+	mi := &file_backstep_v1_grade_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -452,7 +557,7 @@ func (x *ExpectedCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExpectedCall.ProtoReflect.Descriptor instead.
 func (*ExpectedCall) Descriptor() ([]byte, []int) {
-	return file_backstep_v1_grade_proto_rawDescGZIP(), []int{3}
+	return file_backstep_v1_grade_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *ExpectedCall) GetName() string {
@@ -473,7 +578,7 @@ var File_backstep_v1_grade_proto protoreflect.FileDescriptor
 
 const file_backstep_v1_grade_proto_rawDesc = "" +
 	"\n" +
-	"\x17backstep/v1/grade.proto\x12\vbackstep.v1\"\xb1\x02\n" +
+	"\x17backstep/v1/grade.proto\x12\vbackstep.v1\"\xf4\x02\n" +
 	"\x05Grade\x12\x16\n" +
 	"\x06grader\x18\x01 \x01(\tR\x06grader\x12.\n" +
 	"\averdict\x18\x02 \x01(\x0e2\x14.backstep.v1.VerdictR\averdict\x12\x19\n" +
@@ -482,11 +587,15 @@ const file_backstep_v1_grade_proto_rawDesc = "" +
 	"\aversion\x18\x05 \x01(\x05R\aversion\x12\x16\n" +
 	"\x06reason\x18\x06 \x01(\tR\x06reason\x12!\n" +
 	"\tprecision\x18\a \x01(\x01H\x01R\tprecision\x88\x01\x01\x12\x1b\n" +
-	"\x06recall\x18\b \x01(\x01H\x02R\x06recall\x88\x01\x01B\b\n" +
+	"\x06recall\x18\b \x01(\x01H\x02R\x06recall\x88\x01\x01\x12\x13\n" +
+	"\x02f1\x18\t \x01(\x01H\x03R\x02f1\x88\x01\x01\x12%\n" +
+	"\x0epolicy_version\x18\n" +
+	" \x01(\tR\rpolicyVersionB\b\n" +
 	"\x06_scoreB\f\n" +
 	"\n" +
 	"_precisionB\t\n" +
-	"\a_recall\"\xeb\x01\n" +
+	"\a_recallB\x05\n" +
+	"\x03_f1\"\xfa\x02\n" +
 	"\aFinding\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\tR\x04code\x121\n" +
 	"\bseverity\x18\x02 \x01(\x0e2\x15.backstep.v1.SeverityR\bseverity\x12\x17\n" +
@@ -494,8 +603,16 @@ const file_backstep_v1_grade_proto_rawDesc = "" +
 	"\rmessage_index\x18\x04 \x01(\x05H\x00R\fmessageIndex\x88\x01\x01\x12\x18\n" +
 	"\amessage\x18\x05 \x01(\tR\amessage\x12\x12\n" +
 	"\x04path\x18\x06 \x01(\tR\x04path\x12\x16\n" +
-	"\x06remedy\x18\a \x01(\tR\x06remedyB\x10\n" +
-	"\x0e_message_index\"\xde\x01\n" +
+	"\x06remedy\x18\a \x01(\tR\x06remedy\x12\x1a\n" +
+	"\bexpected\x18\b \x01(\tR\bexpected\x12\x16\n" +
+	"\x06actual\x18\t \x01(\tR\x06actual\x12(\n" +
+	"\x10evidence_step_id\x18\n" +
+	" \x01(\tR\x0eevidenceStepId\x12/\n" +
+	"\tcaused_by\x18\v \x01(\v2\x12.backstep.v1.CauseR\bcausedByB\x10\n" +
+	"\x0e_message_index\"4\n" +
+	"\x05Cause\x12\x12\n" +
+	"\x04code\x18\x01 \x01(\tR\x04code\x12\x17\n" +
+	"\astep_id\x18\x02 \x01(\tR\x06stepId\"\xde\x01\n" +
 	"\tReference\x128\n" +
 	"\n" +
 	"tool_calls\x18\x01 \x03(\v2\x19.backstep.v1.ExpectedCallR\ttoolCalls\x12\x1d\n" +
@@ -533,25 +650,27 @@ func file_backstep_v1_grade_proto_rawDescGZIP() []byte {
 }
 
 var file_backstep_v1_grade_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_backstep_v1_grade_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_backstep_v1_grade_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
 var file_backstep_v1_grade_proto_goTypes = []any{
 	(Verdict)(0),         // 0: backstep.v1.Verdict
 	(Severity)(0),        // 1: backstep.v1.Severity
 	(*Grade)(nil),        // 2: backstep.v1.Grade
 	(*Finding)(nil),      // 3: backstep.v1.Finding
-	(*Reference)(nil),    // 4: backstep.v1.Reference
-	(*ExpectedCall)(nil), // 5: backstep.v1.ExpectedCall
+	(*Cause)(nil),        // 4: backstep.v1.Cause
+	(*Reference)(nil),    // 5: backstep.v1.Reference
+	(*ExpectedCall)(nil), // 6: backstep.v1.ExpectedCall
 }
 var file_backstep_v1_grade_proto_depIdxs = []int32{
 	0, // 0: backstep.v1.Grade.verdict:type_name -> backstep.v1.Verdict
 	3, // 1: backstep.v1.Grade.findings:type_name -> backstep.v1.Finding
 	1, // 2: backstep.v1.Finding.severity:type_name -> backstep.v1.Severity
-	5, // 3: backstep.v1.Reference.tool_calls:type_name -> backstep.v1.ExpectedCall
-	4, // [4:4] is the sub-list for method output_type
-	4, // [4:4] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	4, // 3: backstep.v1.Finding.caused_by:type_name -> backstep.v1.Cause
+	6, // 4: backstep.v1.Reference.tool_calls:type_name -> backstep.v1.ExpectedCall
+	5, // [5:5] is the sub-list for method output_type
+	5, // [5:5] is the sub-list for method input_type
+	5, // [5:5] is the sub-list for extension type_name
+	5, // [5:5] is the sub-list for extension extendee
+	0, // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_backstep_v1_grade_proto_init() }
@@ -567,7 +686,7 @@ func file_backstep_v1_grade_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_backstep_v1_grade_proto_rawDesc), len(file_backstep_v1_grade_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   4,
+			NumMessages:   5,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

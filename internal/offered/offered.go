@@ -1,15 +1,19 @@
-package dialect
+// Package offered completes the lists of tools that a run's model calls were offered.
+package offered
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/backstep-dev/backstep/trajectory"
 )
 
-// supplyTools gives a run's model calls the definitions that its spans lack. Where the spans name
-// an agent's tools, only missing schemas are filled in. Where they name none, the given tools stand
+// Supply returns a copy of a run whose model calls have the definitions that its spans lack. Where the
+// spans name an agent's tools, only missing schemas are filled in. Where they name none, the given tools stand
 // as what was offered, with any other that the run shows running.
-func supplyTools(run *trajectory.Run, given func(agent string) []trajectory.Tool) {
+func Supply(run *trajectory.Run, given func(agent string) []trajectory.Tool) *trajectory.Run {
+	run = new(*run)
+	run.Steps = slices.Clone(run.Steps)
 	type agent struct {
 		turns      []*trajectory.ModelCall
 		namesTools bool
@@ -17,7 +21,7 @@ func supplyTools(run *trajectory.Run, given func(agent string) []trajectory.Tool
 	}
 	agents := map[string]*agent{}
 	seen := map[[2]string]bool{}
-	for _, step := range run.Steps {
+	for i, step := range run.Steps {
 		name := run.Agent
 		if len(step.AgentPath) > 0 {
 			name = step.AgentPath[len(step.AgentPath)-1]
@@ -27,6 +31,8 @@ func supplyTools(run *trajectory.Run, given func(agent string) []trajectory.Tool
 		}
 		a := agents[name]
 		if call := step.ModelCall; call != nil && (step.ParentID == "" || len(call.Tools) > 0 || call.FinishReason == trajectory.FinishToolCalls) {
+			run.Steps[i], call = new(*step), new(*call)
+			run.Steps[i].ModelCall = call
 			a.turns, a.namesTools = append(a.turns, call), a.namesTools || len(call.Tools) > 0
 		}
 		if call := step.ToolCall; call != nil && call.RequestedBy != "" && (call.Outcome == trajectory.OutcomeOK || step.SpanID != "") && !seen[[2]string{name, call.Name}] {
@@ -56,6 +62,7 @@ func supplyTools(run *trajectory.Run, given func(agent string) []trajectory.Tool
 			call.Tools = tools
 		}
 	}
+	return run
 }
 
 func fillSchemas(calls []*trajectory.ModelCall, given map[string]trajectory.Tool) {
@@ -69,8 +76,8 @@ func fillSchemas(calls []*trajectory.ModelCall, given map[string]trajectory.Tool
 		if len(filled[list]) != len(call.Tools) {
 			tools := slices.Clone(call.Tools)
 			for i, tool := range tools {
-				fill(&tools[i].Schema, given[tool.Name].Schema)
-				fill(&tools[i].Description, given[tool.Name].Description)
+				tools[i].Schema = cmp.Or(tool.Schema, given[tool.Name].Schema)
+				tools[i].Description = cmp.Or(tool.Description, given[tool.Name].Description)
 			}
 			filled[list] = tools
 		}
