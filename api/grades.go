@@ -8,7 +8,6 @@ import (
 
 	"github.com/backstep-dev/backstep/api/internal/wire"
 	"github.com/backstep-dev/backstep/dialect"
-	"github.com/backstep-dev/backstep/grading"
 	pb "github.com/backstep-dev/backstep/proto/backstep/v1"
 )
 
@@ -18,9 +17,9 @@ type gradeService struct {
 }
 
 func (s *gradeService) GradeRun(ctx context.Context, request *pb.GradeRunRequest) (*pb.GradeResponse, error) {
-	reference, err := referenceOf(request.GetReference())
+	reference, err := wire.ReferenceOf(request.GetReference())
 	if err != nil {
-		return nil, err
+		return nil, invalid("%v", err)
 	}
 	r, err := s.load(ctx, request.GetProject(), request.GetId())
 	if err != nil {
@@ -34,9 +33,9 @@ func (s *gradeService) GradeRun(ctx context.Context, request *pb.GradeRunRequest
 }
 
 func (s *gradeService) GradeTranscript(_ context.Context, request *pb.GradeTranscriptRequest) (*pb.GradeResponse, error) {
-	reference, err := referenceOf(request.GetReference())
+	reference, err := wire.ReferenceOf(request.GetReference())
 	if err != nil {
-		return nil, err
+		return nil, invalid("%v", err)
 	}
 	messages, err := jsonList(request.GetTranscript().GetMessages())
 	if err != nil {
@@ -60,21 +59,4 @@ func jsonList(objects []*structpb.Struct) (string, error) {
 	}
 	data, err := json.Marshal(list)
 	return string(data), err
-}
-
-func referenceOf(given *pb.Reference) (*grading.Reference, error) {
-	if given == nil {
-		return nil, nil //nolint:nilnil // A reference is optional.
-	}
-	reference := &grading.Reference{
-		OnlyTools: given.GetOnlyTools(), IgnoreToolCalls: given.GetIgnoreToolCalls(),
-		AllowExtraArguments: given.GetAllowExtraArguments(), Outputs: given.GetOutputs(),
-	}
-	for _, call := range given.GetToolCalls() {
-		reference.ToolCalls = append(reference.ToolCalls, grading.ExpectedCall{Name: call.GetName(), Arguments: call.GetArguments()})
-	}
-	if err := reference.Validate(); err != nil {
-		return nil, invalid("%v", err)
-	}
-	return reference, nil
 }
