@@ -2,6 +2,7 @@ package web
 
 import (
 	"net/http"
+	"strconv"
 	"strings"
 
 	"github.com/labstack/echo/v4"
@@ -67,9 +68,20 @@ func modelFacts(call *pb.ModelCall) []fact {
 		fact{"Temperature", optional(call.Temperature, decimal)},
 		fact{"Top p", optional(call.TopP, decimal)},
 		fact{"Max tokens", optional(call.MaxTokens, number)},
+		fact{"Seed", optional(call.Seed, func(seed int64) string { return strconv.FormatInt(seed, 10) })},
+		fact{"Stop sequences", quotedList(call.GetStopSequences())},
 		fact{"Prompt", call.GetPromptName()},
 		fact{"Prompt version", call.GetPromptVersion()},
 	)
+}
+
+// quotedList makes white space visible, which is often all that a stop sequence is.
+func quotedList(texts []string) string {
+	var quoted []string
+	for _, text := range first(texts, maxItems) {
+		quoted = append(quoted, strconv.Quote(head(text, maxFact)))
+	}
+	return strings.Join(quoted, ", ")
 }
 
 func outcomeWords(outcome pb.Outcome) string {

@@ -23,7 +23,7 @@ func messages(list []*trajectory.Message) []*pb.Message {
 func message(m *trajectory.Message) *pb.Message {
 	converted := &pb.Message{Role: string(m.Role), Name: m.Name}
 	for _, p := range m.Parts {
-		part := &pb.Part{Type: string(p.Type), Content: p.Content, CallId: p.CallID, ToolName: p.ToolName, IsError: p.IsError, MediaType: p.MediaType}
+		part := &pb.Part{Type: string(p.Type), Content: p.Content, CallId: p.CallID, ToolName: p.ToolName, IsError: p.IsError, Omitted: p.Omitted, MediaType: p.MediaType}
 		if data, inline := inlineData(p); inline {
 			part.Content, part.MediaId, part.MediaSize = "", mediaID(data), int64(base64.RawStdEncoding.DecodedLen(len(data)))
 		}

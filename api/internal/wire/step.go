@@ -94,6 +94,7 @@ func modelCall(call *trajectory.ModelCall) *pb.ModelCall {
 		InputTokens: call.Usage.Input, OutputTokens: call.Usage.Output, CacheReadTokens: call.Usage.CacheRead,
 		CacheWriteTokens: call.Usage.CacheWrite, ReasoningTokens: call.Usage.Reasoning, CostUsd: call.CostUSD,
 		Temperature: call.Settings.Temperature, TopP: call.Settings.TopP, MaxTokens: call.Settings.MaxTokens,
+		Seed: call.Settings.Seed, StopSequences: slices.Clone(call.Settings.StopSequences),
 		PromptName: call.PromptName, PromptVersion: call.PromptVersion,
 	}
 	if call.Output != nil {

@@ -23,10 +23,12 @@ const (
 )
 
 type GradeRunRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	Reference     *Reference             `protobuf:"bytes,2,opt,name=reference,proto3" json:"reference,omitempty"`
-	Project       string                 `protobuf:"bytes,3,opt,name=project,proto3" json:"project,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Id        string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Reference *Reference             `protobuf:"bytes,2,opt,name=reference,proto3" json:"reference,omitempty"`
+	Project   string                 `protobuf:"bytes,3,opt,name=project,proto3" json:"project,omitempty"`
+	// YAML or JSON text that replaces the server's policy. Over REST a plain object is taken too.
+	Policy        string `protobuf:"bytes,4,opt,name=policy,proto3" json:"policy,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -82,10 +84,19 @@ func (x *GradeRunRequest) GetProject() string {
 	return ""
 }
 
+func (x *GradeRunRequest) GetPolicy() string {
+	if x != nil {
+		return x.Policy
+	}
+	return ""
+}
+
 type GradeTranscriptRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Transcript    *Transcript            `protobuf:"bytes,1,opt,name=transcript,proto3" json:"transcript,omitempty"`
-	Reference     *Reference             `protobuf:"bytes,2,opt,name=reference,proto3" json:"reference,omitempty"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Transcript *Transcript            `protobuf:"bytes,1,opt,name=transcript,proto3" json:"transcript,omitempty"`
+	Reference  *Reference             `protobuf:"bytes,2,opt,name=reference,proto3" json:"reference,omitempty"`
+	// YAML or JSON text that replaces the server's policy. Over REST a plain object is taken too.
+	Policy        string `protobuf:"bytes,3,opt,name=policy,proto3" json:"policy,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -134,11 +145,27 @@ func (x *GradeTranscriptRequest) GetReference() *Reference {
 	return nil
 }
 
-// A conversation, in the shapes of OpenAI's Chat Completions.
+func (x *GradeTranscriptRequest) GetPolicy() string {
+	if x != nil {
+		return x.Policy
+	}
+	return ""
+}
+
+// A conversation, in the shapes of OpenAI's Chat Completions or Anthropic's Messages.
 type Transcript struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Messages      []*structpb.Struct     `protobuf:"bytes,1,rep,name=messages,proto3" json:"messages,omitempty"`
-	Tools         []*structpb.Struct     `protobuf:"bytes,2,rep,name=tools,proto3" json:"tools,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Messages []*structpb.Struct     `protobuf:"bytes,1,rep,name=messages,proto3" json:"messages,omitempty"`
+	Tools    []*structpb.Struct     `protobuf:"bytes,2,rep,name=tools,proto3" json:"tools,omitempty"`
+	// Anthropic's system prompt: text, or a list of blocks. A message_index does not count it.
+	System *structpb.Value `protobuf:"bytes,3,opt,name=system,proto3" json:"system,omitempty"`
+	// Chooses the agent's part of a policy.
+	Agent string `protobuf:"bytes,4,opt,name=agent,proto3" json:"agent,omitempty"`
+	// Prices the messages that give their usage.
+	Model string `protobuf:"bytes,5,opt,name=model,proto3" json:"model,omitempty"`
+	// The whole transcript as JSON text, in place of the other fields. Over gRPC a Struct rounds
+	// integers past 2^53, and this does not. REST rounds nothing either way.
+	Json          string `protobuf:"bytes,6,opt,name=json,proto3" json:"json,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -187,11 +214,39 @@ func (x *Transcript) GetTools() []*structpb.Struct {
 	return nil
 }
 
+func (x *Transcript) GetSystem() *structpb.Value {
+	if x != nil {
+		return x.System
+	}
+	return nil
+}
+
+func (x *Transcript) GetAgent() string {
+	if x != nil {
+		return x.Agent
+	}
+	return ""
+}
+
+func (x *Transcript) GetModel() string {
+	if x != nil {
+		return x.Model
+	}
+	return ""
+}
+
+func (x *Transcript) GetJson() string {
+	if x != nil {
+		return x.Json
+	}
+	return ""
+}
+
 type GradeResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Verdict Verdict                `protobuf:"varint,1,opt,name=verdict,proto3,enum=backstep.v1.Verdict" json:"verdict,omitempty"`
 	Grades  []*Grade               `protobuf:"bytes,2,rep,name=grades,proto3" json:"grades,omitempty"`
-	// The earliest finding of the highest severity.
+	// The finding to read first.
 	FirstFault    *Finding `protobuf:"bytes,3,opt,name=first_fault,json=firstFault,proto3" json:"first_fault,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -248,32 +303,619 @@ func (x *GradeResponse) GetFirstFault() *Finding {
 	return nil
 }
 
+type GradeBatchRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Items []*GradeItem           `protobuf:"bytes,1,rep,name=items,proto3" json:"items,omitempty"`
+	// The project of the stored runs.
+	Project string `protobuf:"bytes,2,opt,name=project,proto3" json:"project,omitempty"`
+	// YAML or JSON text that replaces the server's policy. Over REST a plain object is taken too.
+	Policy        string `protobuf:"bytes,3,opt,name=policy,proto3" json:"policy,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GradeBatchRequest) Reset() {
+	*x = GradeBatchRequest{}
+	mi := &file_backstep_v1_grade_service_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GradeBatchRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GradeBatchRequest) ProtoMessage() {}
+
+func (x *GradeBatchRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_backstep_v1_grade_service_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GradeBatchRequest.ProtoReflect.Descriptor instead.
+func (*GradeBatchRequest) Descriptor() ([]byte, []int) {
+	return file_backstep_v1_grade_service_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *GradeBatchRequest) GetItems() []*GradeItem {
+	if x != nil {
+		return x.Items
+	}
+	return nil
+}
+
+func (x *GradeBatchRequest) GetProject() string {
+	if x != nil {
+		return x.Project
+	}
+	return ""
+}
+
+func (x *GradeBatchRequest) GetPolicy() string {
+	if x != nil {
+		return x.Policy
+	}
+	return ""
+}
+
+// A stored run or a transcript, with its reference.
+type GradeItem struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The id of a stored run. Beside a transcript it is any label, which the result repeats.
+	Id            string      `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Transcript    *Transcript `protobuf:"bytes,2,opt,name=transcript,proto3" json:"transcript,omitempty"`
+	Reference     *Reference  `protobuf:"bytes,3,opt,name=reference,proto3" json:"reference,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GradeItem) Reset() {
+	*x = GradeItem{}
+	mi := &file_backstep_v1_grade_service_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GradeItem) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GradeItem) ProtoMessage() {}
+
+func (x *GradeItem) ProtoReflect() protoreflect.Message {
+	mi := &file_backstep_v1_grade_service_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GradeItem.ProtoReflect.Descriptor instead.
+func (*GradeItem) Descriptor() ([]byte, []int) {
+	return file_backstep_v1_grade_service_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *GradeItem) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *GradeItem) GetTranscript() *Transcript {
+	if x != nil {
+		return x.Transcript
+	}
+	return nil
+}
+
+func (x *GradeItem) GetReference() *Reference {
+	if x != nil {
+		return x.Reference
+	}
+	return nil
+}
+
+type GradeBatchResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One for each item, in their order.
+	Results       []*GradeResult `protobuf:"bytes,1,rep,name=results,proto3" json:"results,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GradeBatchResponse) Reset() {
+	*x = GradeBatchResponse{}
+	mi := &file_backstep_v1_grade_service_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GradeBatchResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GradeBatchResponse) ProtoMessage() {}
+
+func (x *GradeBatchResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_backstep_v1_grade_service_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GradeBatchResponse.ProtoReflect.Descriptor instead.
+func (*GradeBatchResponse) Descriptor() ([]byte, []int) {
+	return file_backstep_v1_grade_service_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *GradeBatchResponse) GetResults() []*GradeResult {
+	if x != nil {
+		return x.Results
+	}
+	return nil
+}
+
+// An item's grades, or why it has none.
+type GradeResult struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// Unspecified where there is an error.
+	Verdict       Verdict     `protobuf:"varint,2,opt,name=verdict,proto3,enum=backstep.v1.Verdict" json:"verdict,omitempty"`
+	Grades        []*Grade    `protobuf:"bytes,3,rep,name=grades,proto3" json:"grades,omitempty"`
+	FirstFault    *Finding    `protobuf:"bytes,4,opt,name=first_fault,json=firstFault,proto3" json:"first_fault,omitempty"`
+	Error         *GradeError `protobuf:"bytes,5,opt,name=error,proto3" json:"error,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GradeResult) Reset() {
+	*x = GradeResult{}
+	mi := &file_backstep_v1_grade_service_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GradeResult) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GradeResult) ProtoMessage() {}
+
+func (x *GradeResult) ProtoReflect() protoreflect.Message {
+	mi := &file_backstep_v1_grade_service_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GradeResult.ProtoReflect.Descriptor instead.
+func (*GradeResult) Descriptor() ([]byte, []int) {
+	return file_backstep_v1_grade_service_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *GradeResult) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *GradeResult) GetVerdict() Verdict {
+	if x != nil {
+		return x.Verdict
+	}
+	return Verdict_VERDICT_UNSPECIFIED
+}
+
+func (x *GradeResult) GetGrades() []*Grade {
+	if x != nil {
+		return x.Grades
+	}
+	return nil
+}
+
+func (x *GradeResult) GetFirstFault() *Finding {
+	if x != nil {
+		return x.FirstFault
+	}
+	return nil
+}
+
+func (x *GradeResult) GetError() *GradeError {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
+// The error that an item would get on its own.
+type GradeError struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A gRPC status code, such as 3 for a bad item and 5 for an unknown run.
+	Code          int32  `protobuf:"varint,1,opt,name=code,proto3" json:"code,omitempty"`
+	Message       string `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GradeError) Reset() {
+	*x = GradeError{}
+	mi := &file_backstep_v1_grade_service_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GradeError) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GradeError) ProtoMessage() {}
+
+func (x *GradeError) ProtoReflect() protoreflect.Message {
+	mi := &file_backstep_v1_grade_service_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GradeError.ProtoReflect.Descriptor instead.
+func (*GradeError) Descriptor() ([]byte, []int) {
+	return file_backstep_v1_grade_service_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *GradeError) GetCode() int32 {
+	if x != nil {
+		return x.Code
+	}
+	return 0
+}
+
+func (x *GradeError) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
+type ListGradersRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListGradersRequest) Reset() {
+	*x = ListGradersRequest{}
+	mi := &file_backstep_v1_grade_service_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListGradersRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListGradersRequest) ProtoMessage() {}
+
+func (x *ListGradersRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_backstep_v1_grade_service_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListGradersRequest.ProtoReflect.Descriptor instead.
+func (*ListGradersRequest) Descriptor() ([]byte, []int) {
+	return file_backstep_v1_grade_service_proto_rawDescGZIP(), []int{9}
+}
+
+type ListGradersResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In the order of a run's grades.
+	Graders       []*Grader `protobuf:"bytes,1,rep,name=graders,proto3" json:"graders,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListGradersResponse) Reset() {
+	*x = ListGradersResponse{}
+	mi := &file_backstep_v1_grade_service_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListGradersResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListGradersResponse) ProtoMessage() {}
+
+func (x *ListGradersResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_backstep_v1_grade_service_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListGradersResponse.ProtoReflect.Descriptor instead.
+func (*ListGradersResponse) Descriptor() ([]byte, []int) {
+	return file_backstep_v1_grade_service_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *ListGradersResponse) GetGraders() []*Grader {
+	if x != nil {
+		return x.Graders
+	}
+	return nil
+}
+
+// One named judgement of a run.
+type Grader struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Changes whenever the same run could get another grade.
+	Version int32 `protobuf:"varint,2,opt,name=version,proto3" json:"version,omitempty"`
+	// The question that it answers.
+	Asks          string         `protobuf:"bytes,3,opt,name=asks,proto3" json:"asks,omitempty"`
+	Codes         []*FindingCode `protobuf:"bytes,4,rep,name=codes,proto3" json:"codes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Grader) Reset() {
+	*x = Grader{}
+	mi := &file_backstep_v1_grade_service_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Grader) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Grader) ProtoMessage() {}
+
+func (x *Grader) ProtoReflect() protoreflect.Message {
+	mi := &file_backstep_v1_grade_service_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Grader.ProtoReflect.Descriptor instead.
+func (*Grader) Descriptor() ([]byte, []int) {
+	return file_backstep_v1_grade_service_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *Grader) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Grader) GetVersion() int32 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *Grader) GetAsks() string {
+	if x != nil {
+		return x.Asks
+	}
+	return ""
+}
+
+func (x *Grader) GetCodes() []*FindingCode {
+	if x != nil {
+		return x.Codes
+	}
+	return nil
+}
+
+// Documents one kind of finding, in Markdown.
+type FindingCode struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Name    string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Meaning string                 `protobuf:"bytes,2,opt,name=meaning,proto3" json:"meaning,omitempty"`
+	// When the finding is an error, and when less.
+	Severity string `protobuf:"bytes,3,opt,name=severity,proto3" json:"severity,omitempty"`
+	Example  string `protobuf:"bytes,4,opt,name=example,proto3" json:"example,omitempty"`
+	Remedy   string `protobuf:"bytes,5,opt,name=remedy,proto3" json:"remedy,omitempty"`
+	// When it can be a false alarm, or be missed.
+	Wrong         string `protobuf:"bytes,6,opt,name=wrong,proto3" json:"wrong,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FindingCode) Reset() {
+	*x = FindingCode{}
+	mi := &file_backstep_v1_grade_service_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FindingCode) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FindingCode) ProtoMessage() {}
+
+func (x *FindingCode) ProtoReflect() protoreflect.Message {
+	mi := &file_backstep_v1_grade_service_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FindingCode.ProtoReflect.Descriptor instead.
+func (*FindingCode) Descriptor() ([]byte, []int) {
+	return file_backstep_v1_grade_service_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *FindingCode) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *FindingCode) GetMeaning() string {
+	if x != nil {
+		return x.Meaning
+	}
+	return ""
+}
+
+func (x *FindingCode) GetSeverity() string {
+	if x != nil {
+		return x.Severity
+	}
+	return ""
+}
+
+func (x *FindingCode) GetExample() string {
+	if x != nil {
+		return x.Example
+	}
+	return ""
+}
+
+func (x *FindingCode) GetRemedy() string {
+	if x != nil {
+		return x.Remedy
+	}
+	return ""
+}
+
+func (x *FindingCode) GetWrong() string {
+	if x != nil {
+		return x.Wrong
+	}
+	return ""
+}
+
 var File_backstep_v1_grade_service_proto protoreflect.FileDescriptor
 
 const file_backstep_v1_grade_service_proto_rawDesc = "" +
 	"\n" +
-	"\x1fbackstep/v1/grade_service.proto\x12\vbackstep.v1\x1a\x17backstep/v1/grade.proto\x1a\x1cgoogle/protobuf/struct.proto\"q\n" +
+	"\x1fbackstep/v1/grade_service.proto\x12\vbackstep.v1\x1a\x17backstep/v1/grade.proto\x1a\x1cgoogle/protobuf/struct.proto\"\x89\x01\n" +
 	"\x0fGradeRunRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x124\n" +
 	"\treference\x18\x02 \x01(\v2\x16.backstep.v1.ReferenceR\treference\x12\x18\n" +
-	"\aproject\x18\x03 \x01(\tR\aproject\"\x87\x01\n" +
+	"\aproject\x18\x03 \x01(\tR\aproject\x12\x16\n" +
+	"\x06policy\x18\x04 \x01(\tR\x06policy\"\x9f\x01\n" +
 	"\x16GradeTranscriptRequest\x127\n" +
 	"\n" +
 	"transcript\x18\x01 \x01(\v2\x17.backstep.v1.TranscriptR\n" +
 	"transcript\x124\n" +
-	"\treference\x18\x02 \x01(\v2\x16.backstep.v1.ReferenceR\treference\"p\n" +
+	"\treference\x18\x02 \x01(\v2\x16.backstep.v1.ReferenceR\treference\x12\x16\n" +
+	"\x06policy\x18\x03 \x01(\tR\x06policy\"\xe0\x01\n" +
 	"\n" +
 	"Transcript\x123\n" +
 	"\bmessages\x18\x01 \x03(\v2\x17.google.protobuf.StructR\bmessages\x12-\n" +
-	"\x05tools\x18\x02 \x03(\v2\x17.google.protobuf.StructR\x05tools\"\xa2\x01\n" +
+	"\x05tools\x18\x02 \x03(\v2\x17.google.protobuf.StructR\x05tools\x12.\n" +
+	"\x06system\x18\x03 \x01(\v2\x16.google.protobuf.ValueR\x06system\x12\x14\n" +
+	"\x05agent\x18\x04 \x01(\tR\x05agent\x12\x14\n" +
+	"\x05model\x18\x05 \x01(\tR\x05model\x12\x12\n" +
+	"\x04json\x18\x06 \x01(\tR\x04json\"\xa2\x01\n" +
 	"\rGradeResponse\x12.\n" +
 	"\averdict\x18\x01 \x01(\x0e2\x14.backstep.v1.VerdictR\averdict\x12*\n" +
 	"\x06grades\x18\x02 \x03(\v2\x12.backstep.v1.GradeR\x06grades\x125\n" +
 	"\vfirst_fault\x18\x03 \x01(\v2\x14.backstep.v1.FindingR\n" +
-	"firstFault2\xa8\x01\n" +
+	"firstFault\"s\n" +
+	"\x11GradeBatchRequest\x12,\n" +
+	"\x05items\x18\x01 \x03(\v2\x16.backstep.v1.GradeItemR\x05items\x12\x18\n" +
+	"\aproject\x18\x02 \x01(\tR\aproject\x12\x16\n" +
+	"\x06policy\x18\x03 \x01(\tR\x06policy\"\x92\x01\n" +
+	"\tGradeItem\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x127\n" +
+	"\n" +
+	"transcript\x18\x02 \x01(\v2\x17.backstep.v1.TranscriptR\n" +
+	"transcript\x124\n" +
+	"\treference\x18\x03 \x01(\v2\x16.backstep.v1.ReferenceR\treferenceJ\x06\b\xe8\a\x10\xe9\a\"H\n" +
+	"\x12GradeBatchResponse\x122\n" +
+	"\aresults\x18\x01 \x03(\v2\x18.backstep.v1.GradeResultR\aresults\"\xdf\x01\n" +
+	"\vGradeResult\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12.\n" +
+	"\averdict\x18\x02 \x01(\x0e2\x14.backstep.v1.VerdictR\averdict\x12*\n" +
+	"\x06grades\x18\x03 \x03(\v2\x12.backstep.v1.GradeR\x06grades\x125\n" +
+	"\vfirst_fault\x18\x04 \x01(\v2\x14.backstep.v1.FindingR\n" +
+	"firstFault\x12-\n" +
+	"\x05error\x18\x05 \x01(\v2\x17.backstep.v1.GradeErrorR\x05error\":\n" +
+	"\n" +
+	"GradeError\x12\x12\n" +
+	"\x04code\x18\x01 \x01(\x05R\x04code\x12\x18\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage\"\x14\n" +
+	"\x12ListGradersRequest\"D\n" +
+	"\x13ListGradersResponse\x12-\n" +
+	"\agraders\x18\x01 \x03(\v2\x13.backstep.v1.GraderR\agraders\"z\n" +
+	"\x06Grader\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
+	"\aversion\x18\x02 \x01(\x05R\aversion\x12\x12\n" +
+	"\x04asks\x18\x03 \x01(\tR\x04asks\x12.\n" +
+	"\x05codes\x18\x04 \x03(\v2\x18.backstep.v1.FindingCodeR\x05codes\"\x9f\x01\n" +
+	"\vFindingCode\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
+	"\ameaning\x18\x02 \x01(\tR\ameaning\x12\x1a\n" +
+	"\bseverity\x18\x03 \x01(\tR\bseverity\x12\x18\n" +
+	"\aexample\x18\x04 \x01(\tR\aexample\x12\x16\n" +
+	"\x06remedy\x18\x05 \x01(\tR\x06remedy\x12\x14\n" +
+	"\x05wrong\x18\x06 \x01(\tR\x05wrong2\xc9\x02\n" +
 	"\fGradeService\x12D\n" +
 	"\bGradeRun\x12\x1c.backstep.v1.GradeRunRequest\x1a\x1a.backstep.v1.GradeResponse\x12R\n" +
-	"\x0fGradeTranscript\x12#.backstep.v1.GradeTranscriptRequest\x1a\x1a.backstep.v1.GradeResponseB?Z=github.com/backstep-dev/backstep/proto/backstep/v1;backstepv1b\x06proto3"
+	"\x0fGradeTranscript\x12#.backstep.v1.GradeTranscriptRequest\x1a\x1a.backstep.v1.GradeResponse\x12M\n" +
+	"\n" +
+	"GradeBatch\x12\x1e.backstep.v1.GradeBatchRequest\x1a\x1f.backstep.v1.GradeBatchResponse\x12P\n" +
+	"\vListGraders\x12\x1f.backstep.v1.ListGradersRequest\x1a .backstep.v1.ListGradersResponseB?Z=github.com/backstep-dev/backstep/proto/backstep/v1;backstepv1b\x06proto3"
 
 var (
 	file_backstep_v1_grade_service_proto_rawDescOnce sync.Once
@@ -287,36 +929,61 @@ func file_backstep_v1_grade_service_proto_rawDescGZIP() []byte {
 	return file_backstep_v1_grade_service_proto_rawDescData
 }
 
-var file_backstep_v1_grade_service_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_backstep_v1_grade_service_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_backstep_v1_grade_service_proto_goTypes = []any{
 	(*GradeRunRequest)(nil),        // 0: backstep.v1.GradeRunRequest
 	(*GradeTranscriptRequest)(nil), // 1: backstep.v1.GradeTranscriptRequest
 	(*Transcript)(nil),             // 2: backstep.v1.Transcript
 	(*GradeResponse)(nil),          // 3: backstep.v1.GradeResponse
-	(*Reference)(nil),              // 4: backstep.v1.Reference
-	(*structpb.Struct)(nil),        // 5: google.protobuf.Struct
-	(Verdict)(0),                   // 6: backstep.v1.Verdict
-	(*Grade)(nil),                  // 7: backstep.v1.Grade
-	(*Finding)(nil),                // 8: backstep.v1.Finding
+	(*GradeBatchRequest)(nil),      // 4: backstep.v1.GradeBatchRequest
+	(*GradeItem)(nil),              // 5: backstep.v1.GradeItem
+	(*GradeBatchResponse)(nil),     // 6: backstep.v1.GradeBatchResponse
+	(*GradeResult)(nil),            // 7: backstep.v1.GradeResult
+	(*GradeError)(nil),             // 8: backstep.v1.GradeError
+	(*ListGradersRequest)(nil),     // 9: backstep.v1.ListGradersRequest
+	(*ListGradersResponse)(nil),    // 10: backstep.v1.ListGradersResponse
+	(*Grader)(nil),                 // 11: backstep.v1.Grader
+	(*FindingCode)(nil),            // 12: backstep.v1.FindingCode
+	(*Reference)(nil),              // 13: backstep.v1.Reference
+	(*structpb.Struct)(nil),        // 14: google.protobuf.Struct
+	(*structpb.Value)(nil),         // 15: google.protobuf.Value
+	(Verdict)(0),                   // 16: backstep.v1.Verdict
+	(*Grade)(nil),                  // 17: backstep.v1.Grade
+	(*Finding)(nil),                // 18: backstep.v1.Finding
 }
 var file_backstep_v1_grade_service_proto_depIdxs = []int32{
-	4,  // 0: backstep.v1.GradeRunRequest.reference:type_name -> backstep.v1.Reference
+	13, // 0: backstep.v1.GradeRunRequest.reference:type_name -> backstep.v1.Reference
 	2,  // 1: backstep.v1.GradeTranscriptRequest.transcript:type_name -> backstep.v1.Transcript
-	4,  // 2: backstep.v1.GradeTranscriptRequest.reference:type_name -> backstep.v1.Reference
-	5,  // 3: backstep.v1.Transcript.messages:type_name -> google.protobuf.Struct
-	5,  // 4: backstep.v1.Transcript.tools:type_name -> google.protobuf.Struct
-	6,  // 5: backstep.v1.GradeResponse.verdict:type_name -> backstep.v1.Verdict
-	7,  // 6: backstep.v1.GradeResponse.grades:type_name -> backstep.v1.Grade
-	8,  // 7: backstep.v1.GradeResponse.first_fault:type_name -> backstep.v1.Finding
-	0,  // 8: backstep.v1.GradeService.GradeRun:input_type -> backstep.v1.GradeRunRequest
-	1,  // 9: backstep.v1.GradeService.GradeTranscript:input_type -> backstep.v1.GradeTranscriptRequest
-	3,  // 10: backstep.v1.GradeService.GradeRun:output_type -> backstep.v1.GradeResponse
-	3,  // 11: backstep.v1.GradeService.GradeTranscript:output_type -> backstep.v1.GradeResponse
-	10, // [10:12] is the sub-list for method output_type
-	8,  // [8:10] is the sub-list for method input_type
-	8,  // [8:8] is the sub-list for extension type_name
-	8,  // [8:8] is the sub-list for extension extendee
-	0,  // [0:8] is the sub-list for field type_name
+	13, // 2: backstep.v1.GradeTranscriptRequest.reference:type_name -> backstep.v1.Reference
+	14, // 3: backstep.v1.Transcript.messages:type_name -> google.protobuf.Struct
+	14, // 4: backstep.v1.Transcript.tools:type_name -> google.protobuf.Struct
+	15, // 5: backstep.v1.Transcript.system:type_name -> google.protobuf.Value
+	16, // 6: backstep.v1.GradeResponse.verdict:type_name -> backstep.v1.Verdict
+	17, // 7: backstep.v1.GradeResponse.grades:type_name -> backstep.v1.Grade
+	18, // 8: backstep.v1.GradeResponse.first_fault:type_name -> backstep.v1.Finding
+	5,  // 9: backstep.v1.GradeBatchRequest.items:type_name -> backstep.v1.GradeItem
+	2,  // 10: backstep.v1.GradeItem.transcript:type_name -> backstep.v1.Transcript
+	13, // 11: backstep.v1.GradeItem.reference:type_name -> backstep.v1.Reference
+	7,  // 12: backstep.v1.GradeBatchResponse.results:type_name -> backstep.v1.GradeResult
+	16, // 13: backstep.v1.GradeResult.verdict:type_name -> backstep.v1.Verdict
+	17, // 14: backstep.v1.GradeResult.grades:type_name -> backstep.v1.Grade
+	18, // 15: backstep.v1.GradeResult.first_fault:type_name -> backstep.v1.Finding
+	8,  // 16: backstep.v1.GradeResult.error:type_name -> backstep.v1.GradeError
+	11, // 17: backstep.v1.ListGradersResponse.graders:type_name -> backstep.v1.Grader
+	12, // 18: backstep.v1.Grader.codes:type_name -> backstep.v1.FindingCode
+	0,  // 19: backstep.v1.GradeService.GradeRun:input_type -> backstep.v1.GradeRunRequest
+	1,  // 20: backstep.v1.GradeService.GradeTranscript:input_type -> backstep.v1.GradeTranscriptRequest
+	4,  // 21: backstep.v1.GradeService.GradeBatch:input_type -> backstep.v1.GradeBatchRequest
+	9,  // 22: backstep.v1.GradeService.ListGraders:input_type -> backstep.v1.ListGradersRequest
+	3,  // 23: backstep.v1.GradeService.GradeRun:output_type -> backstep.v1.GradeResponse
+	3,  // 24: backstep.v1.GradeService.GradeTranscript:output_type -> backstep.v1.GradeResponse
+	6,  // 25: backstep.v1.GradeService.GradeBatch:output_type -> backstep.v1.GradeBatchResponse
+	10, // 26: backstep.v1.GradeService.ListGraders:output_type -> backstep.v1.ListGradersResponse
+	23, // [23:27] is the sub-list for method output_type
+	19, // [19:23] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_backstep_v1_grade_service_proto_init() }
@@ -331,7 +998,7 @@ func file_backstep_v1_grade_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_backstep_v1_grade_service_proto_rawDesc), len(file_backstep_v1_grade_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   4,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

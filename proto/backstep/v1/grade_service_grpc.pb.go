@@ -21,6 +21,8 @@ const _ = grpc.SupportPackageIsVersion9
 const (
 	GradeService_GradeRun_FullMethodName        = "/backstep.v1.GradeService/GradeRun"
 	GradeService_GradeTranscript_FullMethodName = "/backstep.v1.GradeService/GradeTranscript"
+	GradeService_GradeBatch_FullMethodName      = "/backstep.v1.GradeService/GradeBatch"
+	GradeService_ListGraders_FullMethodName     = "/backstep.v1.GradeService/ListGraders"
 )
 
 // GradeServiceClient is the client API for GradeService service.
@@ -33,6 +35,10 @@ type GradeServiceClient interface {
 	GradeRun(ctx context.Context, in *GradeRunRequest, opts ...grpc.CallOption) (*GradeResponse, error)
 	// Grades a chat transcript.
 	GradeTranscript(ctx context.Context, in *GradeTranscriptRequest, opts ...grpc.CallOption) (*GradeResponse, error)
+	// Grades up to 1,000 stored runs and transcripts. A bad item gets an error, and the rest are graded.
+	GradeBatch(ctx context.Context, in *GradeBatchRequest, opts ...grpc.CallOption) (*GradeBatchResponse, error)
+	// Describes the built-in graders and the codes of their findings.
+	ListGraders(ctx context.Context, in *ListGradersRequest, opts ...grpc.CallOption) (*ListGradersResponse, error)
 }
 
 type gradeServiceClient struct {
@@ -63,6 +69,26 @@ func (c *gradeServiceClient) GradeTranscript(ctx context.Context, in *GradeTrans
 	return out, nil
 }
 
+func (c *gradeServiceClient) GradeBatch(ctx context.Context, in *GradeBatchRequest, opts ...grpc.CallOption) (*GradeBatchResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GradeBatchResponse)
+	err := c.cc.Invoke(ctx, GradeService_GradeBatch_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *gradeServiceClient) ListGraders(ctx context.Context, in *ListGradersRequest, opts ...grpc.CallOption) (*ListGradersResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListGradersResponse)
+	err := c.cc.Invoke(ctx, GradeService_ListGraders_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // GradeServiceServer is the server API for GradeService service.
 // All implementations must embed UnimplementedGradeServiceServer
 // for forward compatibility.
@@ -73,6 +99,10 @@ type GradeServiceServer interface {
 	GradeRun(context.Context, *GradeRunRequest) (*GradeResponse, error)
 	// Grades a chat transcript.
 	GradeTranscript(context.Context, *GradeTranscriptRequest) (*GradeResponse, error)
+	// Grades up to 1,000 stored runs and transcripts. A bad item gets an error, and the rest are graded.
+	GradeBatch(context.Context, *GradeBatchRequest) (*GradeBatchResponse, error)
+	// Describes the built-in graders and the codes of their findings.
+	ListGraders(context.Context, *ListGradersRequest) (*ListGradersResponse, error)
 	mustEmbedUnimplementedGradeServiceServer()
 }
 
@@ -88,6 +118,12 @@ func (UnimplementedGradeServiceServer) GradeRun(context.Context, *GradeRunReques
 }
 func (UnimplementedGradeServiceServer) GradeTranscript(context.Context, *GradeTranscriptRequest) (*GradeResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GradeTranscript not implemented")
+}
+func (UnimplementedGradeServiceServer) GradeBatch(context.Context, *GradeBatchRequest) (*GradeBatchResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GradeBatch not implemented")
+}
+func (UnimplementedGradeServiceServer) ListGraders(context.Context, *ListGradersRequest) (*ListGradersResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListGraders not implemented")
 }
 func (UnimplementedGradeServiceServer) mustEmbedUnimplementedGradeServiceServer() {}
 func (UnimplementedGradeServiceServer) testEmbeddedByValue()                      {}
@@ -146,6 +182,42 @@ func _GradeService_GradeTranscript_Handler(srv interface{}, ctx context.Context,
 	return interceptor(ctx, in, info, handler)
 }
 
+func _GradeService_GradeBatch_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GradeBatchRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(GradeServiceServer).GradeBatch(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: GradeService_GradeBatch_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(GradeServiceServer).GradeBatch(ctx, req.(*GradeBatchRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _GradeService_ListGraders_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListGradersRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(GradeServiceServer).ListGraders(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: GradeService_ListGraders_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(GradeServiceServer).ListGraders(ctx, req.(*ListGradersRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // GradeService_ServiceDesc is the grpc.ServiceDesc for GradeService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -160,6 +232,14 @@ var GradeService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "GradeTranscript",
 			Handler:    _GradeService_GradeTranscript_Handler,
+		},
+		{
+			MethodName: "GradeBatch",
+			Handler:    _GradeService_GradeBatch_Handler,
+		},
+		{
+			MethodName: "ListGraders",
+			Handler:    _GradeService_ListGraders_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

@@ -21,6 +21,11 @@ http:
     - selector: backstep.v1.GradeService.GradeTranscript
       post: /api/v1/grade
       body: "*"
+    - selector: backstep.v1.GradeService.GradeBatch
+      post: /api/v1/grade:batch
+      body: "*"
+    - selector: backstep.v1.GradeService.ListGraders
+      get: /api/v1/graders
     - selector: backstep.v1.ReplayService.CreateReplay
       post: /api/v1/replays
       body: "*"

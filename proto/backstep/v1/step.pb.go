@@ -658,6 +658,8 @@ type ModelCall struct {
 	TimeToFirstToken *durationpb.Duration `protobuf:"bytes,18,opt,name=time_to_first_token,json=timeToFirstToken,proto3" json:"time_to_first_token,omitempty"`
 	PromptName       string               `protobuf:"bytes,19,opt,name=prompt_name,json=promptName,proto3" json:"prompt_name,omitempty"`
 	PromptVersion    string               `protobuf:"bytes,20,opt,name=prompt_version,json=promptVersion,proto3" json:"prompt_version,omitempty"`
+	Seed             *int64               `protobuf:"varint,21,opt,name=seed,proto3,oneof" json:"seed,omitempty"`
+	StopSequences    []string             `protobuf:"bytes,22,rep,name=stop_sequences,json=stopSequences,proto3" json:"stop_sequences,omitempty"`
 	unknownFields    protoimpl.UnknownFields
 	sizeCache        protoimpl.SizeCache
 }
@@ -832,6 +834,20 @@ func (x *ModelCall) GetPromptVersion() string {
 	return ""
 }
 
+func (x *ModelCall) GetSeed() int64 {
+	if x != nil && x.Seed != nil {
+		return *x.Seed
+	}
+	return 0
+}
+
+func (x *ModelCall) GetStopSequences() []string {
+	if x != nil {
+		return x.StopSequences
+	}
+	return nil
+}
+
 // A tool as it was offered to a model.
 type Tool struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
@@ -968,8 +984,10 @@ type Part struct {
 	IsError   bool   `protobuf:"varint,5,opt,name=is_error,json=isError,proto3" json:"is_error,omitempty"`
 	MediaType string `protobuf:"bytes,6,opt,name=media_type,json=mediaType,proto3" json:"media_type,omitempty"`
 	// For inline media: the id to give GetMedia, and the size in bytes.
-	MediaId       string `protobuf:"bytes,7,opt,name=media_id,json=mediaId,proto3" json:"media_id,omitempty"`
-	MediaSize     int64  `protobuf:"varint,8,opt,name=media_size,json=mediaSize,proto3" json:"media_size,omitempty"`
+	MediaId   string `protobuf:"bytes,7,opt,name=media_id,json=mediaId,proto3" json:"media_id,omitempty"`
+	MediaSize int64  `protobuf:"varint,8,opt,name=media_size,json=mediaSize,proto3" json:"media_size,omitempty"`
+	// True where the trace leaves out the content of a call or a result.
+	Omitted       bool `protobuf:"varint,9,opt,name=omitted,proto3" json:"omitted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1058,6 +1076,13 @@ func (x *Part) GetMediaSize() int64 {
 		return x.MediaSize
 	}
 	return 0
+}
+
+func (x *Part) GetOmitted() bool {
+	if x != nil {
+		return x.Omitted
+	}
+	return false
 }
 
 // What an agent meant to do.
@@ -1540,7 +1565,7 @@ const file_backstep_v1_step_proto_rawDesc = "" +
 	"\acall_id\x18\x05 \x01(\tR\x06callId\x12+\n" +
 	"\x11arguments_unknown\x18\x06 \x01(\bR\x10argumentsUnknown\x12%\n" +
 	"\x0eresult_unknown\x18\a \x01(\bR\rresultUnknown\x12!\n" +
-	"\frequested_by\x18\b \x01(\tR\vrequestedBy\"\xd1\a\n" +
+	"\frequested_by\x18\b \x01(\tR\vrequestedBy\"\x9a\b\n" +
 	"\tModelCall\x12\x1a\n" +
 	"\bprovider\x18\x01 \x01(\tR\bprovider\x12\x14\n" +
 	"\x05model\x18\x02 \x01(\tR\x05model\x12%\n" +
@@ -1564,7 +1589,9 @@ const file_backstep_v1_step_proto_rawDesc = "" +
 	"\x13time_to_first_token\x18\x12 \x01(\v2\x19.google.protobuf.DurationR\x10timeToFirstToken\x12\x1f\n" +
 	"\vprompt_name\x18\x13 \x01(\tR\n" +
 	"promptName\x12%\n" +
-	"\x0eprompt_version\x18\x14 \x01(\tR\rpromptVersionB\x0f\n" +
+	"\x0eprompt_version\x18\x14 \x01(\tR\rpromptVersion\x12\x17\n" +
+	"\x04seed\x18\x15 \x01(\x03H\tR\x04seed\x88\x01\x01\x12%\n" +
+	"\x0estop_sequences\x18\x16 \x03(\tR\rstopSequencesB\x0f\n" +
 	"\r_input_tokensB\x10\n" +
 	"\x0e_output_tokensB\x14\n" +
 	"\x12_cache_read_tokensB\x15\n" +
@@ -1573,7 +1600,8 @@ const file_backstep_v1_step_proto_rawDesc = "" +
 	"\t_cost_usdB\x0e\n" +
 	"\f_temperatureB\b\n" +
 	"\x06_top_pB\r\n" +
-	"\v_max_tokens\"T\n" +
+	"\v_max_tokensB\a\n" +
+	"\x05_seed\"T\n" +
 	"\x04Tool\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
 	"\vdescription\x18\x02 \x01(\tR\vdescription\x12\x16\n" +
@@ -1581,7 +1609,7 @@ const file_backstep_v1_step_proto_rawDesc = "" +
 	"\aMessage\x12\x12\n" +
 	"\x04role\x18\x01 \x01(\tR\x04role\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12'\n" +
-	"\x05parts\x18\x03 \x03(\v2\x11.backstep.v1.PartR\x05parts\"\xde\x01\n" +
+	"\x05parts\x18\x03 \x03(\v2\x11.backstep.v1.PartR\x05parts\"\xf8\x01\n" +
 	"\x04Part\x12\x12\n" +
 	"\x04type\x18\x01 \x01(\tR\x04type\x12\x18\n" +
 	"\acontent\x18\x02 \x01(\tR\acontent\x12\x17\n" +
@@ -1592,7 +1620,8 @@ const file_backstep_v1_step_proto_rawDesc = "" +
 	"media_type\x18\x06 \x01(\tR\tmediaType\x12\x19\n" +
 	"\bmedia_id\x18\a \x01(\tR\amediaId\x12\x1d\n" +
 	"\n" +
-	"media_size\x18\b \x01(\x03R\tmediaSize\"0\n" +
+	"media_size\x18\b \x01(\x03R\tmediaSize\x12\x18\n" +
+	"\aomitted\x18\t \x01(\bR\aomitted\"0\n" +
 	"\x04Plan\x12\x12\n" +
 	"\x04text\x18\x01 \x01(\tR\x04text\x12\x14\n" +
 	"\x05steps\x18\x02 \x03(\tR\x05steps\"V\n" +
