@@ -94,7 +94,7 @@ func TestFaultsNameTheirLineAndCause(t *testing.T) {
 	}
 	for text, want := range map[string]string{
 		"tool: []":                                      `:1: unknown field "tool"`,
-		f + "    paramters: {}":                         `:3: unknown field "paramters"`,
+		f + "    arguments: {}":                         `:3: unknown field "arguments"`,
 		"agents:\n  a:\n    tool: []":                   `:3: unknown field "tool"`,
 		"agents:\n  a: {}\n  a: {}":                     `:3: mapping key "a" already defined`,
 		"- name: f":                                     ":1: sequence was used where mapping is expected",

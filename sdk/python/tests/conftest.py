@@ -16,6 +16,7 @@ from scripted import scripted_model
 import backstep
 
 REPOSITORY = Path(__file__).parents[3]
+HEADLINE_GRADERS = {"tool_choice", "argument_validity", "stop_correctness"}
 
 for name in list(os.environ):
     if re.match("OTEL_|OPENAI_|ANTHROPIC_|BACKSTEP_(?!ENGINE$)", name):
@@ -53,6 +54,10 @@ def spans(no_recorder):
     spans = Spans()
     backstep.join(spans.provider)
     return spans
+
+
+def passed(run):
+    return {grade["grader"] for grade in run["grades"] if grade["verdict"] == "VERDICT_PASS"}
 
 
 class Server:

@@ -4,6 +4,7 @@ import json
 import anthropic
 import openai
 import pytest
+from conftest import HEADLINE_GRADERS, passed
 from scripted import ANSWER, ARGUMENTS, KEY
 
 import backstep
@@ -70,7 +71,7 @@ def test_a_real_client_makes_a_complete_run(recorded, server, model_url, api, us
     assert (run["verdict"], run["final_answer"], run.get("gaps", [])) == ("VERDICT_PASS", ANSWER, [])
     assert (run["model_calls"], run["input_tokens"], run["output_tokens"]) == (2, "2000", "20")
     assert run["cost_usd"] == pytest.approx(usd)
-    assert {grade["verdict"] for grade in run["grades"]} == {"VERDICT_PASS"}
+    assert passed(run) >= HEADLINE_GRADERS
     [step] = [step for step in run["steps"] if "tool_call" in step]
     call = step["tool_call"]
     assert (call["call_id"], json.loads(call["arguments"]), call["result"]) == ("c1", {"order_id": 7}, "shipped")

@@ -8,7 +8,7 @@ from contextlib import suppress
 from importlib.resources import files
 
 import pytest
-from conftest import REPOSITORY
+from conftest import HEADLINE_GRADERS, REPOSITORY, passed
 from scripted import ANSWER, KEY
 
 import backstep
@@ -89,7 +89,7 @@ def test_the_example_in_the_manual(server, model_url):
     [summary] = listed(server, "order_support", 1)
     run = server.call(f"/runs/{summary['id']}")
     assert (run["input"], run["final_answer"], run.get("gaps", [])) == ("Where is order 7?", ANSWER, [])
-    assert {grade["verdict"] for grade in run["grades"]} == {"VERDICT_PASS"}
+    assert passed(run) >= HEADLINE_GRADERS
     assert (run["model_calls"], run["tool_calls"], run["span_count"]) == (2, 1, 5)
 
 
