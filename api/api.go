@@ -25,9 +25,11 @@ const maxRequestBytes = 64 << 20
 // Options wire the services to the rest of the server.
 type Options struct {
 	Store *store.Store
-	// Assemble and Evaluate are the ones that the settler uses, so that pages and lists agree.
-	Assemble    func(t *dialect.Trace, idle bool) *trajectory.Run
-	Evaluate    func(run *trajectory.Run, reference *grading.Reference) grading.Report
+	// Policy and Assemble are the ones that the settler uses, so that pages and lists agree.
+	Policy   *grading.Policy
+	Assemble func(t *dialect.Trace, idle bool, policy *grading.Policy) *trajectory.Run
+	// Price sets the costs of a run that was not assembled.
+	Price       func(run *trajectory.Run)
 	IdleTimeout time.Duration
 	// Provider returns the provider that serves a model to a project, or nil.
 	Provider func(project, model string) (name string, provider replay.Model)
@@ -54,6 +56,9 @@ func New(ctx context.Context, options Options) (*Server, error) {
 
 // Runs returns the service that reads runs, for calling in process.
 func (s *Server) Runs() pb.RunServiceServer { return s.runs }
+
+// Grades returns the service that grades runs and describes the graders, for calling in process.
+func (s *Server) Grades() pb.GradeServiceServer { return s.grades }
 
 // Replays returns the service that forks runs, for calling in process.
 func (s *Server) Replays() pb.ReplayServiceServer { return s.replays }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/backstep-dev/backstep/api/internal/wire"
 	"github.com/backstep-dev/backstep/dialect"
+	"github.com/backstep-dev/backstep/grading"
 	"github.com/backstep-dev/backstep/internal/text"
 	pb "github.com/backstep-dev/backstep/proto/backstep/v1"
 	"github.com/backstep-dev/backstep/store"
@@ -115,8 +116,10 @@ func (l *loader) read(ctx context.Context, key store.TraceKey) (*loaded, error) 
 	if len(trace.Spans) == 0 {
 		return nil, store.ErrNotFound
 	}
-	r := &loaded{project: key.Project, trace: trace, run: l.Assemble(&trace.Trace, time.Since(trace.LastReceived) >= l.IdleTimeout)}
-	r.graded = sync.OnceValue(func() *pb.Run { return wire.Run(key.Project, r.run, l.Evaluate(r.run, nil)) })
+	r := &loaded{project: key.Project, trace: trace, run: l.Assemble(&trace.Trace, time.Since(trace.LastReceived) >= l.IdleTimeout, l.Policy)}
+	r.graded = sync.OnceValue(func() *pb.Run {
+		return wire.Run(key.Project, r.run, grading.Evaluate(r.run, grading.Options{Policy: l.Policy}))
+	})
 	r.spans = sync.OnceValue(func() []dialect.TreeSpan { return dialect.SpanTree(&trace.Trace) })
 	l.keep(key, r)
 	return r, nil

@@ -86,13 +86,21 @@ func (m *restJSON) NewDecoder(body io.Reader) runtime.Decoder {
 		if !isObject {
 			return errors.New("the body must be a JSON object")
 		}
-		adaptReference(object["reference"])
-		adaptTranscript(object["transcript"])
-		if err := m.Unmarshal([]byte(canon.Marshal(object)), request); err != nil {
-			return errors.New(protoPosition.ReplaceAllString(err.Error(), ""))
+		if batch, isBatch := request.(*pb.GradeBatchRequest); isBatch {
+			return m.decodeBatch(object, batch)
 		}
-		return nil
+		return m.decode(object, request)
 	})
+}
+
+func (m *restJSON) decode(object map[string]any, request any) error {
+	adaptReference(object["reference"])
+	adaptTranscript(object["transcript"])
+	asText(object, "policy")
+	if err := m.Unmarshal([]byte(canon.Marshal(object)), request); err != nil {
+		return errors.New(protoPosition.ReplaceAllString(err.Error(), ""))
+	}
+	return nil
 }
 
 func adaptReference(reference any) {
@@ -102,15 +110,7 @@ func adaptReference(reference any) {
 	}
 }
 
-func adaptTranscript(transcript any) {
-	for _, message := range listOf(keepKnown(transcript, &pb.Transcript{})["messages"]) {
-		for _, call := range listOf(objectOf(message)["tool_calls"]) {
-			asText(objectOf(objectOf(call)["function"]), "arguments")
-		}
-	}
-}
-
-// keepKnown drops the fields that a record has for other programs, such as a chat request's model.
+// keepKnown drops the fields that a record has for other programs, such as a benchmark's labels.
 // A near miss of one of ours stays, to be refused: ignoring a typo would give a wrong grade.
 func keepKnown(value any, like proto.Message) map[string]any {
 	var known []string

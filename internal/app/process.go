@@ -167,23 +167,19 @@ func (p *process) closeOnStop(what string, closer func() error) {
 	})
 }
 
-// assemble and evaluate are the one reading of a trace that lists, pages and replays share.
-func (p *process) assemble(t *dialect.Trace, idle bool) *trajectory.Run {
-	run := dialect.Assemble(t, dialect.Options{Idle: idle, Tools: p.policy.Tools})
+// assemble is the one reading of a trace that lists, pages and replays share.
+func (p *process) assemble(t *dialect.Trace, idle bool, policy *grading.Policy) *trajectory.Run {
+	run := dialect.Assemble(t, dialect.Options{Idle: idle, Tools: policy.Tools})
 	p.prices.Apply(run)
 	return run
-}
-
-func (p *process) evaluate(run *trajectory.Run, reference *grading.Reference) grading.Report {
-	return grading.Evaluate(run, grading.Options{Reference: reference, Policy: p.policy})
 }
 
 func (p *process) startIngest(ctx context.Context) {
 	settler := settle.New(p.store, settle.Options{
 		IdleTimeout: p.IdleTimeout, Shard: p.shard.index, Shards: p.shard.count, Logger: p.logger, Registerer: p.metrics,
 		Judge: func(t *dialect.Trace, idle bool) (*trajectory.Run, grading.Report) {
-			run := p.assemble(t, idle)
-			return run, p.evaluate(run, nil)
+			run := p.assemble(t, idle, p.policy)
+			return run, grading.Evaluate(run, grading.Options{Policy: p.policy})
 		},
 	})
 	p.wakeSettler = settler.Wake
@@ -209,7 +205,7 @@ func (p *process) startReceiver() {
 
 func (p *process) startDashboard(ctx context.Context, routes *http.ServeMux) error {
 	options := api.Options{
-		Store: p.store, Assemble: p.assemble, Evaluate: p.evaluate, IdleTimeout: p.IdleTimeout,
+		Store: p.store, Policy: p.policy, Assemble: p.assemble, Price: p.prices.Apply, IdleTimeout: p.IdleTimeout,
 		Provider: p.provider, OnCommit: p.wakeSettler, Logger: p.logger,
 	}
 	if p.demo {

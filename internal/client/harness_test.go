@@ -41,12 +41,10 @@ func newBackend(t *testing.T) *backend {
 	t.Cleanup(receiver.Close)
 	services, err := api.New(t.Context(), api.Options{
 		Store: s, Logger: logger,
-		Assemble: func(t *dialect.Trace, idle bool) *trajectory.Run {
-			return dialect.Assemble(t, dialect.Options{Idle: idle})
+		Assemble: func(t *dialect.Trace, idle bool, policy *grading.Policy) *trajectory.Run {
+			return dialect.Assemble(t, dialect.Options{Idle: idle, Tools: policy.Tools})
 		},
-		Evaluate: func(run *trajectory.Run, reference *grading.Reference) grading.Report {
-			return grading.Evaluate(run, grading.Options{Reference: reference})
-		},
+		Price: func(*trajectory.Run) {},
 	})
 	must(t, err)
 	rest, err := services.Handler(t.Context())

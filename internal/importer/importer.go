@@ -25,13 +25,15 @@ type limits struct {
 
 var defaultLimits = limits{bytes: 256 << 20, values: 5_000_000, depth: 1000, steps: 250_000, stepBytes: 60 << 20}
 
-// Record is one result of reading: a request, a fault or a note. A record of the file may give several.
+// Record is one result of reading: a request, a run, a fault or a note. A record of the file may give several.
 type Record struct {
 	// Line is where the record starts, from 1. It is the message's number in length-prefixed
 	// protobuf, and 0 for the file as a whole.
 	Line    int
 	Request *Request
-	Err     error
+	// Whole is set by [ReadRuns] alone.
+	Whole *WholeRun
+	Err   error
 	// Note tells of something that was left out or not understood, and is no fault.
 	Note string
 }
@@ -48,9 +50,11 @@ var (
 // Read returns the records of a file, holding one at a time. It goes on after a bad one.
 func Read(file io.Reader) iter.Seq[Record] { return read(file, defaultLimits) }
 
-func read(file io.Reader, l limits) iter.Seq[Record] {
+func read(file io.Reader, l limits) iter.Seq[Record] { return (&reader{limits: l}).records(file) }
+
+func (r *reader) records(file io.Reader) iter.Seq[Record] {
 	return func(yield func(Record) bool) {
-		r := &reader{limits: l, yield: yield, noted: map[string]bool{}}
+		r.yield, r.noted = yield, map[string]bool{}
 		if err := r.file(file); err != nil {
 			r.emit(Record{Err: err})
 		} else if !r.emitted {
@@ -62,6 +66,7 @@ func read(file io.Reader, l limits) iter.Seq[Record] {
 // reader is the work of reading one file.
 type reader struct {
 	limits           limits
+	wholeRuns        bool
 	yield            func(Record) bool
 	emitted, stopped bool
 	noted            map[string]bool

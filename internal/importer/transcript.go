@@ -16,18 +16,22 @@ var readMessageFields = []string{
 	"role", "name", "content", "parts", "refusal", "reasoning", "reasoning_content", "tool_calls", "function_call", "tool_call_id",
 }
 
-func (r *reader) transcript(at place, record object) error {
-	l := newLoggedRun(record)
-	if !record.has(messagesKey) {
-		maps.Copy(record, objectOf(record.take("transcript")))
+const transcriptFormat = "transcript"
+
+// liftTranscript moves the fields of a nested transcript, as the API takes one, into its record.
+func (o object) liftTranscript() {
+	if !o.has(messagesKey) && o.has("transcript") {
+		maps.Copy(o, objectOf(o.take("transcript")))
 	}
-	given, tools := record.take(messagesKey), record.take("tools", "functions")
+}
+
+// transcriptRun also returns how many messages it put before the given ones, to hold the system prompt.
+func transcriptRun(prompt, given, tools any, model string) (*trajectory.Run, int, error) {
 	messages := listOf(given)
-	if messages == nil {
-		return errors.New("messages is not a list")
+	if messages == nil && given != nil {
+		return nil, 0, errors.New("messages is not a list")
 	}
 	var system []any
-	prompt := record.take("system")
 	if prompt != nil && prompt != "" && len(messages) > 0 {
 		system = []any{map[string]any{"role": "system", "content": prompt}}
 	}
@@ -35,15 +39,33 @@ func (r *reader) transcript(at place, record object) error {
 	if err != nil {
 		// Without the system prompt, the error counts messages as the file does.
 		_, asGiven := dialect.Transcript(textOf(messages), textOf(tools))
-		return cmp.Or(asGiven, err)
+		return nil, 0, cmp.Or(asGiven, err)
+	}
+	for _, step := range run.Steps {
+		if step.ModelCall != nil {
+			step.ModelCall.Model = model
+		}
+	}
+	return run, len(system), nil
+}
+
+func (r *reader) transcript(at place, record object) error {
+	if r.wholeRuns {
+		return r.wholeTranscript(at, record)
+	}
+	l := newLoggedRun(record)
+	record.liftTranscript()
+	prompt, given, tools := record.take("system"), record.take(messagesKey), record.take("tools", "functions")
+	run, added, err := transcriptRun(prompt, given, tools, record.text("model"))
+	if err != nil {
+		return err
 	}
 
-	stepOf := map[int]*trajectory.Step{}
-	model, lastReply := record.text("model"), -1
+	messages, stepOf, lastReply := listOf(given), map[int]*trajectory.Step{}, -1
 	for _, step := range slices.Backward(run.Steps[:len(run.Steps)-1]) {
-		stepOf[*step.MessageIndex-len(system)] = step
-		if call := step.ModelCall; call != nil {
-			call.Model, lastReply = model, max(lastReply, *step.MessageIndex-len(system))
+		stepOf[*step.MessageIndex-added] = step
+		if step.ModelCall != nil {
+			lastReply = max(lastReply, *step.MessageIndex-added)
 		}
 	}
 	// What no prompt holds is kept whole.
@@ -61,5 +83,5 @@ func (r *reader) transcript(at place, record object) error {
 			record[fmt.Sprintf("messages.%d", i)] = rest
 		}
 	}
-	return r.emitRun(at, l, run, "transcript")
+	return r.emitRun(at, l, run, transcriptFormat)
 }
