@@ -9,6 +9,7 @@ import (
 func main() {
 	var cli struct {
 		Serve  app.Serve     `cmd:"" help:"Receive traces, and serve the dashboard and the API."`
+		Grade  app.Grade     `cmd:"" help:"Grade files of spans, transcripts or step logs, with no server."`
 		Import client.Import `cmd:"" help:"Send files of spans, transcripts or step logs to a running server."`
 		Export client.Export `cmd:"" help:"Write a server's runs as OTLP or as transcripts."`
 	}

@@ -1,4 +1,4 @@
-// Package client has the commands that talk to a running server.
+// Package client has the commands that talk to a running server, and the one that grades files without one.
 package client
 
 import (

@@ -2,7 +2,6 @@ package client
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -44,7 +43,13 @@ func (c *Import) run(ctx context.Context, stdin io.Reader, stdout, stderr io.Wri
 		if ctx.Err() != nil {
 			break
 		}
-		source.send(ctx, stdin, sender, progress)
+		source.read(ctx, stdin, tally, progress, importer.Read, func(from origin, record importer.Record) {
+			if record.Err != nil {
+				tally.reject(from, record.Err)
+			} else {
+				sender.add(ctx, from, record.Request)
+			}
+		})
 	}
 	err = sender.close(ctx)
 	_ = progress.Finish()
@@ -56,56 +61,4 @@ func (c *Import) run(ctx context.Context, stdin io.Reader, stdout, stderr io.Wri
 		return errIncomplete
 	}
 	return nil
-}
-
-// send imports one file, and reports what is wrong with it.
-func (s source) send(ctx context.Context, stdin io.Reader, sender *sender, progress io.Writer) {
-	tally := sender.tally
-	if s.skip != "" {
-		tally.skip(s.name, s.skip)
-		return
-	}
-	content, err := s.open(ctx, stdin)
-	if err != nil {
-		tally.reject(origin{file: s.name}, err)
-		return
-	}
-	defer content.Close()
-
-	// A folder may hold other programs' files, so faults wait until one record shows that a file is ours.
-	const maxDoubts = 1000
-	var doubts []importer.Record
-	isOurs := !s.inFolder
-	for record := range importer.Read(io.TeeReader(content, progress)) {
-		if ctx.Err() != nil {
-			return
-		}
-		if !isOurs && (errors.Is(record.Err, importer.ErrForeignRecord) || errors.Is(record.Err, importer.ErrForeignFile) || errors.Is(record.Err, importer.ErrEmpty)) {
-			if doubts = append(doubts, record); len(doubts) == maxDoubts || errors.Is(record.Err, importer.ErrForeignFile) {
-				break
-			}
-			continue
-		}
-		isOurs = true
-		for _, record := range append(doubts, record) {
-			from := origin{s.name, record.Line}
-			switch {
-			case record.Err != nil:
-				tally.reject(from, record.Err)
-			case record.Note != "":
-				tally.say(from, "note: "+record.Note)
-			default:
-				sender.add(ctx, from, record.Request)
-			}
-		}
-		doubts = nil
-	}
-	switch {
-	case isOurs:
-		tally.files++
-	case errors.Is(doubts[0].Err, importer.ErrForeignFile):
-		tally.skip(s.name, importer.ErrForeignFile.Error())
-	default:
-		tally.skip(s.name, doubts[0].Err.Error())
-	}
 }

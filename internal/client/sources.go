@@ -6,14 +6,17 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"iter"
 	"os"
 	"path/filepath"
 	"strings"
+
+	"github.com/backstep-dev/backstep/internal/importer"
 )
 
 const stdinName = "(standard input)"
 
-// source is a file to import.
+// source is a file to import or to grade.
 type source struct {
 	name              string
 	isStdin, inFolder bool
@@ -89,4 +92,54 @@ func (s source) open(ctx context.Context, stdin io.Reader) (io.ReadCloser, error
 		writer.CloseWithError(err)
 	}()
 	return reader, nil
+}
+
+// read gives take each record of a file, good or bad. It tells the tally of notes, and of a file that it skips.
+func (s source) read(
+	ctx context.Context, stdin io.Reader, tally *tally, progress io.Writer,
+	records func(io.Reader) iter.Seq[importer.Record], take func(origin, importer.Record),
+) {
+	if s.skip != "" {
+		tally.skip(s.name, s.skip)
+		return
+	}
+	content, err := s.open(ctx, stdin)
+	if err != nil {
+		take(origin{file: s.name}, importer.Record{Err: err})
+		return
+	}
+	defer content.Close()
+
+	// A folder may hold other programs' files, so faults wait until one record shows that a file is ours.
+	const maxDoubts = 1000
+	var doubts []importer.Record
+	isOurs := !s.inFolder
+	for record := range records(io.TeeReader(content, progress)) {
+		if ctx.Err() != nil {
+			return
+		}
+		if !isOurs && (errors.Is(record.Err, importer.ErrForeignRecord) || errors.Is(record.Err, importer.ErrForeignFile) || errors.Is(record.Err, importer.ErrEmpty)) {
+			if doubts = append(doubts, record); len(doubts) == maxDoubts || errors.Is(record.Err, importer.ErrForeignFile) {
+				break
+			}
+			continue
+		}
+		isOurs = true
+		for _, record := range append(doubts, record) {
+			if from := (origin{s.name, record.Line}); record.Note != "" {
+				tally.say(from, "note: "+record.Note)
+			} else {
+				take(from, record)
+			}
+		}
+		doubts = nil
+	}
+	switch {
+	case isOurs:
+		tally.files++
+	case errors.Is(doubts[0].Err, importer.ErrForeignFile):
+		tally.skip(s.name, importer.ErrForeignFile.Error())
+	default:
+		tally.skip(s.name, doubts[0].Err.Error())
+	}
 }

@@ -41,10 +41,15 @@ func newTally(out io.Writer) *tally {
 func (t *tally) say(from origin, message string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if isTerminal(t.out) {
-		fmt.Fprint(t.out, "\r\x1b[K") // The bar is drawn again below.
-	}
+	clearProgress(t.out)
 	fmt.Fprintln(t.out, printable(from.String()+": "+message))
+}
+
+// clearProgress takes the bar off a terminal's line. It is drawn again below what is written next.
+func clearProgress(out io.Writer) {
+	if isTerminal(out) {
+		fmt.Fprint(out, "\r\x1b[K")
+	}
 }
 
 // printable keeps a file's name or content from acting on the terminal.
