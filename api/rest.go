@@ -4,12 +4,12 @@ import (
 	"bytes"
 	"context"
 	_ "embed"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"regexp"
-	"slices"
 
 	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
 	"google.golang.org/grpc/codes"
@@ -18,6 +18,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	gateway "github.com/backstep-dev/backstep/api/internal/gateway"
+	"github.com/backstep-dev/backstep/api/internal/wire"
+	"github.com/backstep-dev/backstep/grading"
 	"github.com/backstep-dev/backstep/internal/canon"
 	"github.com/backstep-dev/backstep/internal/text"
 	pb "github.com/backstep-dev/backstep/proto/backstep/v1"
@@ -94,7 +96,9 @@ func (m *restJSON) NewDecoder(body io.Reader) runtime.Decoder {
 }
 
 func (m *restJSON) decode(object map[string]any, request any) error {
-	adaptReference(object["reference"])
+	if err := adaptReference(object); err != nil {
+		return err
+	}
 	adaptTranscript(object["transcript"])
 	asText(object, "policy")
 	if err := m.Unmarshal([]byte(canon.Marshal(object)), request); err != nil {
@@ -103,11 +107,15 @@ func (m *restJSON) decode(object map[string]any, request any) error {
 	return nil
 }
 
-func adaptReference(reference any) {
-	fields := keepKnown(reference, &pb.Reference{})
-	for _, call := range slices.Concat(listOf(fields["tool_calls"]), listOf(fields["toolCalls"])) {
-		asText(objectOf(call), "arguments")
+// adaptReference reads a request's reference as the grading package does, and puts the proto's form in its place.
+func adaptReference(request map[string]any) error {
+	reference, err := grading.ParseReference([]byte(canon.Marshal(request["reference"])))
+	if reference == nil {
+		return err
 	}
+	data, err := protojson.Marshal(wire.Reference(reference))
+	request["reference"] = json.RawMessage(data)
+	return err
 }
 
 // keepKnown drops the fields that a record has for other programs, such as a benchmark's labels.
@@ -120,8 +128,7 @@ func keepKnown(value any, like proto.Message) map[string]any {
 	}
 	object := objectOf(value)
 	for key := range object {
-		// A longer name that ends in one of ours, such as user_tool_calls, is no typo.
-		if nearest := text.Nearest(key, known); nearest == "" || len(key) > len(nearest)+2 {
+		if text.TypoOf(key, known) == "" {
 			delete(object, key)
 		}
 	}

@@ -19,8 +19,8 @@ func adaptTranscript(transcript any) {
 	}
 	whole := canon.Marshal(fields)
 	maps.DeleteFunc(fields, func(key string, _ any) bool {
-		nearest := text.Nearest(key, []string{"messages", "tools", "system"})
-		return nearest == "" || nearest == key || len(key) > len(nearest)+2
+		meant := text.TypoOf(key, []string{"messages", "tools", "system"})
+		return meant == "" || meant == key
 	})
 	fields["json"] = whole
 }

@@ -1,11 +1,14 @@
 package grading
 
 import (
-	"bytes"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/backstep-dev/backstep/internal/canon"
 	"github.com/backstep-dev/backstep/internal/text"
@@ -15,7 +18,11 @@ import (
 // that a record holds for other programs are ignored, but a near miss of a known one is refused,
 // since ignoring a typo would give a wrong grade. The JSON null is no reference, and gives nil.
 func ParseReference(data []byte) (*Reference, error) {
-	value, err := canon.Parse(string(bytes.TrimPrefix(data, []byte("\uFEFF"))))
+	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	if err != nil {
+		return nil, fmt.Errorf("the reference is not text: %w", err)
+	}
+	value, err := canon.Parse(string(data))
 	if err != nil {
 		return nil, fmt.Errorf("the reference is not JSON: %w", err)
 	}
@@ -36,20 +43,61 @@ func ParseReference(data []byte) (*Reference, error) {
 type jsonReader func(where string, value any) error
 
 func readReference(r *Reference) jsonReader {
-	return readObject(map[string]jsonReader{
-		"tool_calls":            readList(&r.ToolCalls, readExpectedCall),
-		"only_tools":            readList(&r.OnlyTools, readString),
-		"ignore_tool_calls":     readAs(&r.IgnoreToolCalls, "true or false"),
-		"allow_extra_arguments": readAs(&r.AllowExtraArguments, "true or false"),
-		"outputs":               readList(&r.Outputs, readString),
+	fields := map[string]jsonReader{
+		"tool_calls":        readList(&r.ToolCalls, readExpectedCall),
+		"only_tools":        readList(&r.OnlyTools, readString),
+		"ignore_tool_calls": readAs(&r.IgnoreToolCalls, "true or false"),
+		"outputs":           readList(&r.Outputs, readString),
+		"match":             readEnum(&r.Match, "match_"),
+		"argument_rules":    readList(&r.ArgumentRules, readArgumentRule),
+		"allow_rejected":    readAs(&r.AllowRejected, "true or false"),
+	}
+	return readObject(fields, func(key string, object map[string]any) string {
+		if word, _ := object[key].(string); slices.Contains(referenceMatches, Match(strings.ToLower(word))) {
+			return `did you mean "match"?`
+		}
+		if key != "tool" && key != "path" && argumentRuleFields(&ArgumentRule{})[strings.TrimSuffix(key, "_lists")] != nil {
+			return "such options belong in argument_rules"
+		}
+		return ""
 	})
 }
 
 func readExpectedCall(c *ExpectedCall) jsonReader {
-	return readObject(map[string]jsonReader{"name": readString(&c.Name), "arguments": readArguments(&c.Arguments)})
+	fields := map[string]jsonReader{
+		"name": readString(&c.Name), "arguments": readArguments(&c.Arguments), "alternatives": readList(&c.Alternatives, readExpectedCall),
+	}
+	// Arguments under another name, such as args, would leave a call that accepts any.
+	return readObject(fields, func(_ string, object map[string]any) string {
+		if object["arguments"] == nil {
+			return `a call has a "name" and "arguments"`
+		}
+		return ""
+	})
 }
 
-func readObject(fields map[string]jsonReader) jsonReader {
+func argumentRuleFields(r *ArgumentRule) map[string]jsonReader {
+	return map[string]jsonReader{
+		"tool":               readString(&r.Tool),
+		"path":               readString(&r.Path),
+		"compare":            readEnum(&r.Compare, "compare_"),
+		"only_paths":         readList(&r.OnlyPaths, readString),
+		"unordered":          readOptionalBool(&r.Unordered),
+		"loose_text":         readOptionalBool(&r.LooseText),
+		"tolerance":          readOptionalNumber(&r.Tolerance),
+		"relative_tolerance": readOptionalNumber(&r.RelativeTolerance),
+	}
+}
+
+func readArgumentRule(r *ArgumentRule) jsonReader {
+	fields := argumentRuleFields(r)
+	return readObject(fields, func(string, map[string]any) string {
+		return "a rule has " + strings.Join(slices.Sorted(maps.Keys(fields)), ", ")
+	})
+}
+
+// readObject ignores an unknown field, unless it is a near miss or objection gives a reason not to.
+func readObject(fields map[string]jsonReader, objection func(key string, object map[string]any) string) jsonReader {
 	return func(where string, value any) error {
 		var object map[string]any
 		if err := readAs(&object, "an object")(where, value); err != nil {
@@ -58,12 +106,19 @@ func readObject(fields map[string]jsonReader) jsonReader {
 		known := slices.Sorted(maps.Keys(fields))
 		for _, key := range slices.Sorted(maps.Keys(object)) {
 			i := slices.IndexFunc(known, func(name string) bool { return key == name || key == protoJSONName(name) })
-			if i < 0 {
-				// A longer name that ends in one of ours, such as user_tool_calls, is no typo.
-				if nearest := text.Nearest(key, known); nearest != "" && len(key) <= len(nearest)+2 {
-					return fmt.Errorf("%s has the unknown field %s; did you mean %q?", where, quote(key), nearest)
+			switch {
+			case i < 0:
+				hint := objection(key, object)
+				if nearest := text.TypoOf(key, known); nearest != "" {
+					hint = fmt.Sprintf("did you mean %q?", nearest)
 				}
-			} else if object[key] != nil {
+				if hint != "" {
+					return fmt.Errorf("%s has the unknown field %s; %s", where, quote(key), hint)
+				}
+			case object[key] == nil:
+			case key != known[i] && object[known[i]] != nil:
+				return fmt.Errorf("%s has both %q and %q", where, known[i], key)
+			default:
 				if err := fields[known[i]](where+"."+known[i], object[key]); err != nil {
 					return err
 				}
@@ -120,5 +175,34 @@ func readArguments(into *string) jsonReader {
 		}
 		*into = written
 		return nil
+	}
+}
+
+// readEnum takes a name as the proto spells it, or in lower case without its prefix.
+func readEnum[T ~string](into *T, prefix string) jsonReader {
+	return func(where string, value any) error {
+		var name string
+		err := readString(&name)(where, value)
+		if name = strings.TrimPrefix(strings.ToLower(name), prefix); name != "unspecified" {
+			*into = T(name)
+		}
+		return err
+	}
+}
+
+func readOptionalBool(into **bool) jsonReader {
+	return func(where string, value any) error {
+		*into = new(bool)
+		return readAs(*into, "true or false")(where, value)
+	}
+}
+
+func readOptionalNumber(into **float64) jsonReader {
+	return func(where string, value any) error {
+		var literal json.Number
+		err := readAs(&literal, "a number")(where, value)
+		number, _ := literal.Float64() // One that is out of range becomes infinite, which Validate refuses.
+		*into = &number
+		return err
 	}
 }

@@ -2,6 +2,7 @@
 package text
 
 import (
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -33,4 +34,14 @@ func Nearest(name string, candidates []string) string {
 		}
 	}
 	return best
+}
+
+// TypoOf returns the known field that a key misspells, or "" for a key that is another program's,
+// such as user_tool_calls, which only ends in a known name.
+func TypoOf(key string, known []string) string {
+	nearest := Nearest(key, known)
+	if len(key) > len(nearest)+2 || slices.ContainsFunc(known, func(name string) bool { return len(key) > len(name)+2 && strings.HasSuffix(key, "_"+name) }) {
+		return ""
+	}
+	return nearest
 }
