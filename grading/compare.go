@@ -2,35 +2,72 @@ package grading
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 
 	"github.com/backstep-dev/backstep/internal/canon"
-	"github.com/backstep-dev/backstep/internal/text"
 )
 
 // comparison is the best pairing of a run's calls with a reference's.
 type comparison struct {
+	match Match
+	work  matchingWork
+	// matched counts the pairs that agree in name, in arguments and, where it counts, in order.
 	expected, actual, matched int
+	// inOrder holds those pairs where order counts, in the reference's order.
+	inOrder []callPair
+	// misplaced pairs agree in all but order.
+	misplaced []callPair
 	// wrong pairs calls of the right tool with other arguments.
-	wrong      []pair
+	wrong []wrongCall
+	// missing and unexpected hold only what the way of matching does not allow.
 	missing    []*expectation
-	unexpected []*call
-	// unverified counts calls of the right tool whose arguments the trace does not hold.
+	unexpected []*madeCall
+	// rejected holds the calls that were left out for having had no effect.
+	rejected []*madeCall
+	// unverified counts the pairs that agree only if arguments that the trace lacks were right.
 	unverified int
-	allowExtra bool
 }
 
-type pair struct {
+type callPair struct {
 	want *expectation
-	got  *call
+	got  *madeCall
 }
 
+type wrongCall struct {
+	got         *madeCall
+	form        *expectedForm
+	differences []difference
+}
+
+// expectation is an expected call. Its forms are the call itself, then its alternatives.
 type expectation struct {
-	ExpectedCall
-	value any
-	key   string
+	// index is its place in the reference's tool_calls.
+	index int
+	forms []*expectedForm
+	// key is equal for expectations that say the same.
+	key string
+}
+
+type expectedForm struct {
+	name string
+	// value is nil where the call gives no arguments.
+	value *argumentValue
+	scope *ruleScope
+}
+
+func (f *expectedForm) takesAnything() bool { return f.value == nil || f.scope.skipped }
+
+// takesAnything reports whether any call of the tool meets the expectation.
+func (e *expectation) takesAnything(tool string) bool {
+	return slices.ContainsFunc(e.forms, func(f *expectedForm) bool { return f.name == tool && f.takesAnything() })
+}
+
+// madeCall is a call that takes part in a comparison.
+type madeCall struct {
+	*call
+	// arguments is nil where the trace lacks them. Arguments that are not JSON count as one text.
+	arguments *argumentValue
 }
 
 // compare returns nil when there is nothing to compare with.
@@ -38,70 +75,106 @@ func compare(calls []*call, reference *Reference) *comparison {
 	if reference == nil || reference.IgnoreToolCalls {
 		return nil
 	}
-	only := map[string]bool{}
-	for _, name := range reference.OnlyTools {
-		only[name] = true
+	r := &comparison{match: reference.Match}
+	wanted := expectationsOf(reference)
+	made := r.admit(calls, reference)
+	table := r.fitTable(wanted, made)
+	m := newMatching(table, len(wanted))
+	m.extend(&r.work)
+	if r.match.ordered() {
+		m = r.pairInOrder(m, wanted, made)
 	}
-	result := &comparison{allowExtra: reference.AllowExtraArguments}
-	wanted, made := map[string][]*expectation{}, map[string][]*call{}
-	names := map[string]bool{}
-	for _, expected := range reference.ToolCalls {
-		if len(only) == 0 || only[expected.Name] {
-			value, _ := canon.ParseArguments(expected.Arguments) // Validate has seen it.
-			wanted[expected.Name] = append(wanted[expected.Name], &expectation{expected, value, expected.Name + "\x00" + canon.Value(value)})
-			names[expected.Name] = true
-			result.expected++
+	r.expected = len(wanted)
+	var spare []*madeCall
+	for row, got := range made {
+		switch column := m.columnOf[row]; {
+		case column >= 0:
+			r.actual++
+			r.matched++
+			if got.arguments == nil && !wanted[column].takesAnything(got.Name) {
+				r.unverified++
+			}
+		case got.Outcome.Rejected():
+			r.rejected = append(r.rejected, got)
+		default:
+			r.actual++
+			spare = append(spare, got)
 		}
 	}
-	for _, c := range calls {
-		if (len(only) == 0 || only[c.Name]) && !c.Outcome.Rejected() {
-			made[c.Name] = append(made[c.Name], c)
-			names[c.Name] = true
-			result.actual++
+	r.matched -= len(r.misplaced)
+	var unmet []*expectation
+	for column, want := range wanted {
+		if m.rowOf[column] < 0 {
+			unmet = append(unmet, want)
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(names)) {
-		result.pairUp(wanted[name], made[name])
-	}
-	return result
+	r.pairNearMisses(unmet, spare)
+	return r
 }
 
-// pairUp compares the calls of one tool. Sorting makes the result the same for any order of the
-// reference, and of calls that were made together.
-func (r *comparison) pairUp(wanted []*expectation, made []*call) {
-	slices.SortFunc(wanted, func(a, b *expectation) int {
-		return cmp.Or(trueLast(a.Arguments == "", b.Arguments == ""), cmp.Compare(a.key, b.key), cmp.Compare(a.Arguments, b.Arguments))
-	})
-	slices.SortStableFunc(made, func(a, b *call) int {
-		return cmp.Or(trueLast(a.Arguments == nil, b.Arguments == nil), cmp.Compare(a.place, b.place), cmp.Compare(a.key, b.key))
-	})
-	partner := maximumMatching(fittingCalls(wanted, made, r.allowExtra), len(made))
-	var spare []*call
-	for m, w := range partner {
-		if w < 0 {
-			spare = append(spare, made[m])
+// expectationsOf returns the expected calls that are compared. Where their order does not count they
+// are sorted, so that it cannot change the result, with those that take any arguments last.
+func expectationsOf(reference *Reference) []*expectation {
+	var wanted []*expectation
+	compares, scopes := reference.toolFilter(), scopesOfTools(reference.ArgumentRules)
+	for i, expected := range reference.ToolCalls {
+		if !compares(expected.Name) {
+			continue
+		}
+		want := &expectation{index: i}
+		for _, c := range append([]ExpectedCall{expected}, expected.Alternatives...) {
+			form := &expectedForm{name: c.Name, scope: cmp.Or(scopes[c.Name], scopes[""])}
+			want.key += "\x00" + c.Name + "\x00"
+			if c.Arguments != "" {
+				value, _ := canon.ParseArguments(c.Arguments) // Validate has seen it.
+				form.value = newArgumentValue(value, true)
+				want.key += canon.Value(value)
+			}
+			want.forms = append(want.forms, form)
+		}
+		wanted = append(wanted, want)
+	}
+	if !reference.Match.ordered() {
+		slices.SortStableFunc(wanted, func(a, b *expectation) int {
+			return cmp.Or(trueLast(a.forms[0].takesAnything(), b.forms[0].takesAnything()), cmp.Compare(a.key, b.key))
+		})
+	}
+	return wanted
+}
+
+// admit returns the calls that may be paired, from the first choice to the last. The order of calls
+// that were made together does not show in it.
+func (r *comparison) admit(calls []*call, reference *Reference) []*madeCall {
+	var made []*madeCall
+	compares, values := reference.toolFilter(), map[string]*argumentValue{}
+	for _, c := range calls {
+		if !compares(c.Name) {
+			continue
+		}
+		if c.Arguments != nil && values[c.key] == nil {
+			value := c.value
+			if c.malformed != nil {
+				value = *c.Arguments
+			}
+			values[c.key] = newArgumentValue(value, false)
+		}
+		if got := (&madeCall{c, values[c.key]}); !c.Outcome.Rejected() || reference.AllowRejected && got.arguments != nil {
+			made = append(made, got)
 		} else {
-			wanted[w] = nil
-			r.matched++
+			r.rejected = append(r.rejected, got)
 		}
 	}
-	unmet := slices.DeleteFunc(wanted, func(want *expectation) bool { return want == nil })
-	// The shorter side chooses, so that a near miss is shown beside the call that it was meant to be.
-	for len(unmet) > 0 && len(spare) > 0 {
-		w, m := 0, 0
-		if len(unmet) <= len(spare) {
-			m = closest(spare, func(got *call) int { return r.distance(unmet[0], got) })
-		} else {
-			w = closest(unmet, func(want *expectation) int { return r.distance(want, spare[0]) })
-		}
-		if spare[m].Arguments == nil {
-			r.unverified++
-		} else {
-			r.wrong = append(r.wrong, pair{unmet[w], spare[m]})
-		}
-		unmet, spare = slices.Delete(unmet, w, w+1), slices.Delete(spare, m, m+1)
+	slices.SortStableFunc(made, func(a, b *madeCall) int {
+		return cmp.Or(trueLast(a.Outcome.Rejected(), b.Outcome.Rejected()), trueLast(a.arguments == nil, b.arguments == nil), a.before(b))
+	})
+	return made
+}
+
+func (c *madeCall) before(other *madeCall) int {
+	if c.place != other.place {
+		return cmp.Compare(c.place, other.place)
 	}
-	r.missing, r.unexpected = append(r.missing, unmet...), append(r.unexpected, spare...)
+	return cmp.Or(cmp.Compare(c.key, other.key), cmp.Compare(c.Outcome, other.Outcome))
 }
 
 func trueLast(a, b bool) int {
@@ -114,72 +187,133 @@ func trueLast(a, b bool) int {
 	return -1
 }
 
-func (r *comparison) distance(want *expectation, got *call) int {
-	const farthest = 20
-	return len(differences(want.value, got.value, r.allowExtra, farthest))
-}
-
-// closest returns the index of the nearest item, among the first few.
-func closest[T any](items []T, distance func(T) int) int {
-	distances := make([]int, min(len(items), 50))
-	for i := range distances {
-		distances[i] = distance(items[i])
+// fitTable has a row for each call and a column for each expectation. A call whose arguments are
+// unknown may meet any expectation of its tool.
+func (r *comparison) fitTable(wanted []*expectation, made []*madeCall) fitTable {
+	// Equal calls are compared once, and share their row.
+	type toolCalls struct {
+		index   argumentIndex
+		rows    []columnSet
+		unknown columnSet
+		// any holds the expectations that every call of the tool meets.
+		any columnSet
 	}
-	return slices.Index(distances, slices.Min(distances))
-}
-
-func (r *comparison) setRates(grade *Grade) {
-	share := func(of int) *float64 {
-		if of == 0 {
-			return new(1.0)
+	tools, rows := map[string]*toolCalls{}, map[string]columnSet{}
+	table := make(fitTable, len(made))
+	for i, got := range made {
+		if tools[got.Name] == nil {
+			tools[got.Name] = &toolCalls{unknown: newColumnSet(len(wanted)), any: newColumnSet(len(wanted))}
 		}
-		return new(float64(r.matched) / float64(of))
-	}
-	if r.unverified == 0 {
-		grade.Precision, grade.Recall = share(r.actual), share(r.expected)
-	}
-}
-
-func (r *comparison) reportChoice(p *pass) {
-	r.setRates(&p.grade)
-	for _, want := range r.missing {
-		p.report(p.lastStep(), Finding{
-			Code: codeMissingCall, Severity: SeverityError,
-			Message: fmt.Sprintf("The reference expects a call that the run did not make: %s(%s).", label(want.Name), text.Line(want.Arguments, 160)),
-			Remedy:  "Find where the agent should have made it, and check that the prompt and the tool's description lead there.",
-		})
-	}
-	for _, c := range r.unexpected {
-		p.report(c.step, Finding{
-			Code: codeUnexpectedCall, Severity: SeverityError,
-			Message: fmt.Sprintf("The reference does not expect this call to %s.", label(c.Name)),
-			Remedy:  "If such calls are harmless, name the tools that matter in only_tools.",
-		})
-	}
-}
-
-func (r *comparison) reportArguments(p *pass) {
-	if r.unverified > 0 {
-		p.checked = 0
-		p.abstain(VerdictNotEnoughData, "The trace does not hold the arguments of a call that the reference expects.")
-	} else if p.checked > 0 {
-		r.setRates(&p.grade)
-	}
-	for _, wrong := range r.wrong {
-		finding := Finding{
-			Code: codeWrongArguments, Severity: SeverityError,
-			Message: fmt.Sprintf("The arguments of %s are not JSON; the reference expects %s.", label(wrong.got.Name), show(wrong.want.value)),
-			Remedy:  "Trace the value back to the message or result that it came from.",
-		}
-		if wrong.got.malformed != nil {
-			p.report(wrong.got.step, finding)
+		tool := tools[got.Name]
+		if got.arguments == nil {
+			table[i] = tool.unknown
 			continue
 		}
-		const mostFields = 10
-		for _, d := range differences(wrong.want.value, wrong.got.value, r.allowExtra, mostFields) {
-			finding.Path = canon.Pointer(d.path...)
-			finding.Message = fmt.Sprintf("%s was given %s%s; the reference expects %s.", label(wrong.got.Name), show(d.got), at(finding.Path), show(d.want))
-			p.report(wrong.got.step, finding)
+		if rows[got.key] == nil {
+			rows[got.key] = newColumnSet(len(wanted))
+			tool.rows, tool.index.values = append(tool.rows, rows[got.key]), append(tool.index.values, got.arguments)
+		}
+		table[i] = rows[got.key]
+	}
+	for column, want := range wanted {
+		for _, form := range want.forms {
+			tool := tools[form.name]
+			if tool == nil {
+				continue
+			}
+			if tool.unknown.add(column); form.takesAnything() {
+				tool.any.add(column)
+			} else {
+				tool.index.eachFit(&r.work, form.value, form.scope, func(i int) { tool.rows[i].add(column) })
+			}
 		}
 	}
+	for _, tool := range tools {
+		for _, row := range tool.rows {
+			for i, word := range tool.any {
+				row[i] |= word
+			}
+		}
+	}
+	return table
+}
+
+// pairInOrder makes the most pairs that keep the reference's order, then as many more as can be.
+// Of the rejected calls it uses only those that the unordered pairing could not do without.
+func (r *comparison) pairInOrder(unordered *matching, wanted []*expectation, made []*madeCall) *matching {
+	table, byPlace := slices.Clone(unordered.table), map[int][]int{}
+	for row, got := range made {
+		if got.Outcome.Rejected() && unordered.columnOf[row] < 0 {
+			table[row] = newColumnSet(len(wanted))
+		}
+		byPlace[got.place] = append(byPlace[got.place], row)
+	}
+	var groups [][]int
+	for _, place := range slices.Sorted(maps.Keys(byPlace)) {
+		groups = append(groups, byPlace[place])
+	}
+	m, inOrder := newMatching(table, len(wanted)), make([]bool, len(made))
+	for _, cell := range longestInOrder(&r.work, table, groups, len(wanted)) {
+		m.join(cell.row, cell.column)
+		r.inOrder, inOrder[cell.row] = append(r.inOrder, callPair{wanted[cell.column], made[cell.row]}), true
+	}
+	m.extend(&r.work)
+	for row, column := range m.columnOf {
+		if column >= 0 && !inOrder[row] {
+			r.misplaced = append(r.misplaced, callPair{wanted[column], made[row]})
+		}
+	}
+	return m
+}
+
+// pairNearMisses pairs what is left over, tool by tool, so that the fewest fields differ. An
+// expectation's alternatives in other tools get their turn after every expectation's own tool.
+func (r *comparison) pairNearMisses(unmet []*expectation, spare []*madeCall) {
+	for _, alternatives := range []bool{false, true} {
+		rows, columns := map[string][]int{}, map[string][]int{}
+		for row, got := range spare {
+			rows[got.Name] = append(rows[got.Name], row)
+		}
+		for column, want := range unmet {
+			for i, form := range want.forms {
+				if (i == 0 || alternatives) && !slices.Contains(columns[form.name], column) {
+					columns[form.name] = append(columns[form.name], column)
+				}
+			}
+		}
+		for _, tool := range slices.Sorted(maps.Keys(columns)) {
+			open := slices.DeleteFunc(columns[tool], func(column int) bool { return unmet[column] == nil })
+			for _, cell := range nearestPairs(rows[tool], open, func(row, column int) int {
+				_, distance := r.nearestForm(unmet[column], spare[row])
+				return distance
+			}) {
+				const mostFields = 10
+				got := spare[cell.row]
+				form, _ := r.nearestForm(unmet[cell.column], got)
+				r.wrong = append(r.wrong, wrongCall{got, form, r.work.differences(form.value, got.arguments, form.scope, mostFields)})
+				unmet[cell.column], spare[cell.row] = nil, nil
+			}
+		}
+		unmet = slices.DeleteFunc(unmet, func(want *expectation) bool { return want == nil })
+		spare = slices.DeleteFunc(spare, func(got *madeCall) bool { return got == nil })
+	}
+	if !r.match.allowsMissing() {
+		r.missing = unmet
+	}
+	if !r.match.allowsExtra() {
+		r.unexpected = spare
+	}
+}
+
+// nearestForm picks among the forms that have the call's tool.
+func (r *comparison) nearestForm(want *expectation, got *madeCall) (nearest *expectedForm, least int) {
+	for _, form := range want.forms {
+		if form.name != got.Name {
+			continue
+		}
+		if distance := r.work.distance(form.value, got.arguments, form.scope); nearest == nil || distance < least {
+			nearest, least = form, distance
+		}
+	}
+	return nearest, least
 }

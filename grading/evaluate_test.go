@@ -69,7 +69,7 @@ func BenchmarkEvaluate(b *testing.B) {
 				}
 				run, options := chat(b, append(lines, answer)...), grading.Options{}
 				if shape.reference {
-					options.Reference = &grading.Reference{AllowExtraArguments: true}
+					options.Reference = &grading.Reference{ArgumentRules: partly}
 					for i := range 1000 {
 						options.Reference.ToolCalls = append(options.Reference.ToolCalls, grading.ExpectedCall{Name: "lookup", Arguments: fmt.Sprintf(`{"id":%d}`, i)})
 					}

@@ -3,84 +3,149 @@ package grading
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/backstep-dev/backstep/internal/canon"
 )
 
-const (
-	codeMissingCall    = "missing_call"
-	codeUnexpectedCall = "unexpected_call"
-	codeWrongArguments = "wrong_arguments"
-	codeMissingOutput  = "missing_output"
+// maxExpected bounds each of a reference's calls, alternatives, outputs, and rules with their paths.
+const maxExpected = 1000
 
-	// maxExpected bounds a reference's calls, and its outputs.
-	maxExpected = 1000
-)
-
-// Reference says what a run should have done. Calls are compared in any order, rejected calls are
-// left out, and both a missing and an extra call fail.
+// Reference says what a run should have done. With no options, calls are compared in any order,
+// rejected calls are left out, and both a missing and an extra call fail.
 type Reference struct {
 	// ToolCalls are the expected calls. None means that none is expected, unless IgnoreToolCalls is set.
 	ToolCalls []ExpectedCall
 	// OnlyTools limits the comparison to the calls of these tools, on both sides.
 	OnlyTools       []string
 	IgnoreToolCalls bool
-	// AllowExtraArguments lets a call have arguments that the expected call does not name.
-	AllowExtraArguments bool
 	// Outputs must each occur in some assistant text, ignoring case and commas.
 	Outputs []string
+	// Match is MatchAnyOrder when empty.
+	Match Match
+	// ArgumentRules loosen the comparison of arguments, which otherwise must be equal by value.
+	ArgumentRules []ArgumentRule
+	// AllowRejected lets a rejected call meet an expected call that no other call meets.
+	AllowRejected bool
 }
+
+// Match says how a run's calls must line up with a reference's. Calls that a model made together
+// may stand in any order among themselves.
+type Match string
+
+// The ways to match.
+const (
+	// MatchAnyOrder wants every expected call and no other.
+	MatchAnyOrder Match = "any_order"
+	// MatchExact wants every expected call and no other, in the reference's order.
+	MatchExact Match = "exact"
+	// MatchInOrder wants every expected call, in the reference's order, and allows others.
+	MatchInOrder Match = "in_order"
+	// MatchSubset wants no call but expected ones, and lets the run leave some out.
+	MatchSubset Match = "subset"
+	// MatchSuperset wants every expected call, and allows others.
+	MatchSuperset Match = "superset"
+)
+
+var referenceMatches = []Match{MatchAnyOrder, MatchExact, MatchInOrder, MatchSubset, MatchSuperset}
+
+func (m Match) ordered() bool       { return m == MatchExact || m == MatchInOrder }
+func (m Match) allowsExtra() bool   { return m == MatchInOrder || m == MatchSuperset }
+func (m Match) allowsMissing() bool { return m == MatchSubset }
 
 // ExpectedCall is a tool call that a reference expects.
 type ExpectedCall struct {
 	Name string
-	// Arguments is JSON text. Empty accepts any arguments.
+	// Arguments is JSON text. Empty accepts any arguments. In it, {"$any_of": [...]} accepts each
+	// listed value, and {"$optional": ...} lets a field be absent.
 	Arguments string
+	// Alternatives are other calls, of this or another tool, that would each do in this one's place.
+	Alternatives []ExpectedCall
 }
 
 // Validate reports the first fault in the reference itself.
 func (r *Reference) Validate() error {
-	if len(r.ToolCalls) > maxExpected || len(r.Outputs) > maxExpected {
-		return errors.New("a reference may have at most 1,000 tool calls and 1,000 outputs")
+	alternatives, paths := 0, 0
+	for _, expected := range r.ToolCalls {
+		alternatives += len(expected.Alternatives)
 	}
+	for _, rule := range r.ArgumentRules {
+		paths += 1 + len(rule.OnlyPaths)
+	}
+	if max(len(r.ToolCalls), alternatives, len(r.Outputs), paths) > maxExpected {
+		return errors.New("a reference may have at most 1,000 each of tool_calls, alternatives, outputs, and argument_rules with their only_paths")
+	}
+	if err := validateChoice("reference.match", r.Match, referenceMatches); err != nil {
+		return err
+	}
+	// fields holds the names of the expected arguments of each tool, and of all tools under "".
+	fields := map[string][]string{}
+	compares := r.toolFilter()
 	for i, expected := range r.ToolCalls {
-		if expected.Name == "" {
-			return fmt.Errorf("reference.tool_calls[%d] has no name", i)
+		where := fmt.Sprintf("reference.tool_calls[%d]", i)
+		if err := expected.validate(where, fields); err != nil {
+			return err
 		}
-		if _, err := canon.ParseArguments(expected.Arguments); err != nil {
-			return fmt.Errorf("reference.tool_calls[%d].arguments is not JSON: %w", i, err)
+		for j, other := range expected.Alternatives {
+			where := fmt.Sprintf("%s.alternatives[%d]", where, j)
+			switch err := other.validate(where, fields); {
+			case err != nil:
+				return err
+			case len(other.Alternatives) > 0:
+				return fmt.Errorf("%s has alternatives of its own; list them beside it", where)
+			case compares(other.Name) != compares(expected.Name):
+				return fmt.Errorf("%s: only_tools must name both %s and %s, or neither", where, quote(expected.Name), quote(other.Name))
+			}
+		}
+	}
+	for tool, names := range fields {
+		slices.Sort(names)
+		fields[tool] = slices.Compact(names)
+	}
+	for i, rule := range r.ArgumentRules {
+		if err := rule.validate(fmt.Sprintf("reference.argument_rules[%d]", i), fields[rule.Tool]); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-func checkOutputs(p *pass) {
-	if p.reference == nil || len(p.reference.Outputs) == 0 {
-		return
+// validate also adds the names of the call's arguments to fields.
+func (c ExpectedCall) validate(where string, fields map[string][]string) error {
+	if c.Name == "" {
+		return fmt.Errorf("%s has no name", where)
 	}
-	fold := func(s string) string { return strings.ToLower(strings.ReplaceAll(s, ",", "")) }
-	texts := []string{p.run.FinalAnswer}
-	shown := p.run.FinalAnswer != ""
-	for _, step := range p.run.Steps {
-		if step.ModelCall != nil && step.ModelCall.Output != nil {
-			texts, shown = append(texts, step.ModelCall.Output.Text()), true
-		}
+	value, err := canon.ParseArguments(c.Arguments)
+	if err != nil {
+		return fmt.Errorf("%s.arguments is not JSON: %w", where, err)
 	}
-	if !shown {
-		p.checked = 0
-		p.abstain(VerdictNotEnoughData, "The trace does not hold the assistant's text, so the reference's outputs cannot be looked for.")
-		return
+	if err := validateMarkers(value); err != nil {
+		return fmt.Errorf("%s.arguments: %w", where, err)
 	}
-	said := fold(strings.Join(texts, "\x00"))
-	for _, output := range p.reference.Outputs {
-		p.checked++
-		if !strings.Contains(said, fold(output)) {
-			p.report(p.lastStep(), Finding{
-				Code: codeMissingOutput, Severity: SeverityError,
-				Message: fmt.Sprintf("The agent never said %s.", quote(output)),
-				Remedy:  "Check that the agent found this, and that its prompt asks it to tell the user.",
-			})
-		}
+	object, _ := value.(map[string]any)
+	for name := range object {
+		fields[c.Name], fields[""] = append(fields[c.Name], name), append(fields[""], name)
 	}
+	return nil
+}
+
+// toolFilter returns the test of whether a tool's calls are compared.
+func (r *Reference) toolFilter() func(tool string) bool {
+	only := map[string]bool{}
+	for _, name := range r.OnlyTools {
+		only[name] = true
+	}
+	return func(tool string) bool { return len(only) == 0 || only[tool] }
+}
+
+func validateChoice[T ~string](where string, given T, known []T) error {
+	if given == "" || slices.Contains(known, given) {
+		return nil
+	}
+	names := make([]string, len(known))
+	for i, name := range known {
+		names[i] = string(name)
+	}
+	return fmt.Errorf("%s is %s, and must be one of %s", where, quote(string(given)), strings.Join(names, ", "))
 }

@@ -22,17 +22,19 @@ func calls(expected ...string) *grading.Reference {
 	return reference
 }
 
+var partly = []grading.ArgumentRule{{Compare: grading.ComparePartial}}
+
 func rates(grade grading.Grade) string {
 	return fmt.Sprintf("precision %.2f recall %.2f score %.2f", *grade.Precision, *grade.Recall, *grade.Score)
 }
 
 func TestCallsArePairedOptimally(t *testing.T) {
 	reference := calls("f {}", `f {"a":1}`)
-	reference.AllowExtraArguments = true
+	reference.ArgumentRules = partly
 	verdicts(t, expectWith(t, chat(t, `f {"a":1} -> ok`, `f {"a":2} -> ok`, answer), reference), "pass: pass pass pass")
 
 	reference = calls(`f {"a":1}`, `f {"b":{"c":1}}`)
-	reference.AllowExtraArguments = true
+	reference.ArgumentRules = partly
 	expectWith(t, chat(t, `f {"a":1,"b":{"c":1,"d":1}} -> ok`, `f {"a":1} -> ok`, answer), reference)
 	expectWith(t, chat(t, `f {"a":1} -> ok`, `f {"a":2} -> ok`, answer), calls("f", `f {"a":1}`))
 }
@@ -62,9 +64,9 @@ func TestArgumentsAreComparedByValue(t *testing.T) {
 		for i := range paths {
 			paths[i] = "m1-1 error wrong_arguments " + paths[i]
 		}
-		for _, allowExtra := range []bool{false, true} {
+		for _, rules := range [][]grading.ArgumentRule{nil, partly} {
 			reference := calls(`f {"a":` + want + `}`)
-			reference.AllowExtraArguments = allowExtra
+			reference.ArgumentRules = rules
 			expectWith(t, chat(t, `f {"a":`+got+`} -> ok`, answer), reference, paths...)
 		}
 	}
@@ -170,8 +172,8 @@ func TestOrderOfAReferenceAndOfParallelCallsChangesNothing(t *testing.T) {
 		}
 		expected := rapid.SliceOfN(expectedCall, 0, 5).Draw(t, "reference")
 		first, second := calls(expected...), calls(rapid.Permutation(expected).Draw(t, "order")...)
-		first.AllowExtraArguments = rapid.Bool().Draw(t, "extra")
-		second.AllowExtraArguments = first.AllowExtraArguments
+		first.ArgumentRules = partly[:rapid.IntRange(0, 1).Draw(t, "rules")]
+		second.ArgumentRules = first.ArgumentRules
 		a := outcome(grading.Evaluate(chat(t, append(lines, answer)...), grading.Options{Reference: first}))
 		b := outcome(grading.Evaluate(chat(t, append(shuffled, answer)...), grading.Options{Reference: second}))
 		if a != b {
@@ -215,7 +217,7 @@ func TestPairingIsAsGoodAsTryingEveryWay(t *testing.T) {
 			lines = append(lines, write(flags)+" -> ok")
 		}
 		reference := calls(expected...)
-		reference.AllowExtraArguments = true
+		reference.ArgumentRules = partly
 		recall := *grading.Evaluate(chat(t, lines...), grading.Options{Reference: reference}).Grades[0].Recall
 		if want := float64(most(wanted, made)) / float64(len(wanted)); recall != want {
 			t.Fatalf("recall is %v, want %v", recall, want)

@@ -134,6 +134,127 @@ func (Severity) EnumDescriptor() ([]byte, []int) {
 	return file_backstep_v1_grade_proto_rawDescGZIP(), []int{1}
 }
 
+// How a run's calls must line up with a reference's. REST also takes the names in lower case,
+// without MATCH_. Calls that a model made together may stand in any order among themselves.
+type Match int32
+
+const (
+	// The same as MATCH_ANY_ORDER.
+	Match_MATCH_UNSPECIFIED Match = 0
+	// Every expected call and no other, in any order.
+	Match_MATCH_ANY_ORDER Match = 1
+	// Every expected call and no other, in the reference's order.
+	Match_MATCH_EXACT Match = 2
+	// Every expected call, in the reference's order. Other calls are allowed.
+	Match_MATCH_IN_ORDER Match = 3
+	// No call but expected ones, in any order. The run may leave some out.
+	Match_MATCH_SUBSET Match = 4
+	// Every expected call, in any order. Other calls are allowed.
+	Match_MATCH_SUPERSET Match = 5
+)
+
+// Enum value maps for Match.
+var (
+	Match_name = map[int32]string{
+		0: "MATCH_UNSPECIFIED",
+		1: "MATCH_ANY_ORDER",
+		2: "MATCH_EXACT",
+		3: "MATCH_IN_ORDER",
+		4: "MATCH_SUBSET",
+		5: "MATCH_SUPERSET",
+	}
+	Match_value = map[string]int32{
+		"MATCH_UNSPECIFIED": 0,
+		"MATCH_ANY_ORDER":   1,
+		"MATCH_EXACT":       2,
+		"MATCH_IN_ORDER":    3,
+		"MATCH_SUBSET":      4,
+		"MATCH_SUPERSET":    5,
+	}
+)
+
+func (x Match) Enum() *Match {
+	p := new(Match)
+	*p = x
+	return p
+}
+
+func (x Match) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Match) Descriptor() protoreflect.EnumDescriptor {
+	return file_backstep_v1_grade_proto_enumTypes[2].Descriptor()
+}
+
+func (Match) Type() protoreflect.EnumType {
+	return &file_backstep_v1_grade_proto_enumTypes[2]
+}
+
+func (x Match) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Match.Descriptor instead.
+func (Match) EnumDescriptor() ([]byte, []int) {
+	return file_backstep_v1_grade_proto_rawDescGZIP(), []int{2}
+}
+
+// How much of a call's arguments must agree. REST also takes the names in lower case, without COMPARE_.
+type Compare int32
+
+const (
+	// Leave it to other rules.
+	Compare_COMPARE_UNSPECIFIED Compare = 0
+	Compare_COMPARE_EXACT       Compare = 1
+	// Objects may have fields that the expected call does not name.
+	Compare_COMPARE_PARTIAL Compare = 2
+	Compare_COMPARE_IGNORE  Compare = 3
+)
+
+// Enum value maps for Compare.
+var (
+	Compare_name = map[int32]string{
+		0: "COMPARE_UNSPECIFIED",
+		1: "COMPARE_EXACT",
+		2: "COMPARE_PARTIAL",
+		3: "COMPARE_IGNORE",
+	}
+	Compare_value = map[string]int32{
+		"COMPARE_UNSPECIFIED": 0,
+		"COMPARE_EXACT":       1,
+		"COMPARE_PARTIAL":     2,
+		"COMPARE_IGNORE":      3,
+	}
+)
+
+func (x Compare) Enum() *Compare {
+	p := new(Compare)
+	*p = x
+	return p
+}
+
+func (x Compare) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Compare) Descriptor() protoreflect.EnumDescriptor {
+	return file_backstep_v1_grade_proto_enumTypes[3].Descriptor()
+}
+
+func (Compare) Type() protoreflect.EnumType {
+	return &file_backstep_v1_grade_proto_enumTypes[3]
+}
+
+func (x Compare) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Compare.Descriptor instead.
+func (Compare) EnumDescriptor() ([]byte, []int) {
+	return file_backstep_v1_grade_proto_rawDescGZIP(), []int{3}
+}
+
 // One grader's judgement of a run.
 type Grade struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -438,8 +559,8 @@ func (x *Cause) GetStepId() string {
 	return ""
 }
 
-// What a run should have done. Calls are compared in any order, rejected calls are left out, and
-// both a missing and an extra call fail.
+// What a run should have done. With no options, calls are compared in any order, rejected calls are
+// left out, and both a missing and an extra call fail.
 type Reference struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// None means that none is expected, unless ignore_tool_calls is set.
@@ -449,10 +570,13 @@ type Reference struct {
 	IgnoreToolCalls bool     `protobuf:"varint,3,opt,name=ignore_tool_calls,json=ignoreToolCalls,proto3" json:"ignore_tool_calls,omitempty"`
 	// Each must occur in some assistant text, ignoring case and commas.
 	Outputs []string `protobuf:"bytes,4,rep,name=outputs,proto3" json:"outputs,omitempty"`
-	// Let a call have arguments that the expected call does not name.
-	AllowExtraArguments bool `protobuf:"varint,5,opt,name=allow_extra_arguments,json=allowExtraArguments,proto3" json:"allow_extra_arguments,omitempty"`
-	unknownFields       protoimpl.UnknownFields
-	sizeCache           protoimpl.SizeCache
+	Match   Match    `protobuf:"varint,5,opt,name=match,proto3,enum=backstep.v1.Match" json:"match,omitempty"`
+	// Without a rule, arguments must be equal by value.
+	ArgumentRules []*ArgumentRule `protobuf:"bytes,6,rep,name=argument_rules,json=argumentRules,proto3" json:"argument_rules,omitempty"`
+	// Let a rejected call meet an expected call that no other call meets.
+	AllowRejected bool `protobuf:"varint,7,opt,name=allow_rejected,json=allowRejected,proto3" json:"allow_rejected,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Reference) Reset() {
@@ -513,9 +637,23 @@ func (x *Reference) GetOutputs() []string {
 	return nil
 }
 
-func (x *Reference) GetAllowExtraArguments() bool {
+func (x *Reference) GetMatch() Match {
 	if x != nil {
-		return x.AllowExtraArguments
+		return x.Match
+	}
+	return Match_MATCH_UNSPECIFIED
+}
+
+func (x *Reference) GetArgumentRules() []*ArgumentRule {
+	if x != nil {
+		return x.ArgumentRules
+	}
+	return nil
+}
+
+func (x *Reference) GetAllowRejected() bool {
+	if x != nil {
+		return x.AllowRejected
 	}
 	return false
 }
@@ -525,7 +663,10 @@ type ExpectedCall struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// JSON text; over REST a plain object is taken too, without rounding. Empty accepts any arguments.
-	Arguments     string `protobuf:"bytes,2,opt,name=arguments,proto3" json:"arguments,omitempty"`
+	// In it, {"$any_of": [...]} accepts each listed value, and {"$optional": ...} lets a field be absent.
+	Arguments string `protobuf:"bytes,2,opt,name=arguments,proto3" json:"arguments,omitempty"`
+	// Other calls, of this or another tool, that would each do in this one's place.
+	Alternatives  []*ExpectedCall `protobuf:"bytes,3,rep,name=alternatives,proto3" json:"alternatives,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -574,6 +715,122 @@ func (x *ExpectedCall) GetArguments() string {
 	return ""
 }
 
+func (x *ExpectedCall) GetAlternatives() []*ExpectedCall {
+	if x != nil {
+		return x.Alternatives
+	}
+	return nil
+}
+
+// How to compare the arguments at a path and below it. For each option that rules set, the longer
+// path wins, then the rule that names the tool, then the later rule.
+type ArgumentRule struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty is every tool.
+	Tool string `protobuf:"bytes,1,opt,name=tool,proto3" json:"tool,omitempty"`
+	// A JSON Pointer, in which * stands for any key or index. Empty is all of the arguments.
+	Path    string  `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
+	Compare Compare `protobuf:"varint,3,opt,name=compare,proto3,enum=backstep.v1.Compare" json:"compare,omitempty"`
+	// Compare only what is at these pointers, which continue path.
+	OnlyPaths []string `protobuf:"bytes,4,rep,name=only_paths,json=onlyPaths,proto3" json:"only_paths,omitempty"`
+	// Let the items of lists stand in any order.
+	Unordered *bool `protobuf:"varint,5,opt,name=unordered,proto3,oneof" json:"unordered,omitempty"`
+	// Ignore case, and how much white space stands around and between words.
+	LooseText *bool `protobuf:"varint,6,opt,name=loose_text,json=looseText,proto3,oneof" json:"loose_text,omitempty"`
+	// Numbers may differ by this much.
+	Tolerance *float64 `protobuf:"fixed64,7,opt,name=tolerance,proto3,oneof" json:"tolerance,omitempty"`
+	// Numbers may differ by this share of the expected one.
+	RelativeTolerance *float64 `protobuf:"fixed64,8,opt,name=relative_tolerance,json=relativeTolerance,proto3,oneof" json:"relative_tolerance,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
+}
+
+func (x *ArgumentRule) Reset() {
+	*x = ArgumentRule{}
+	mi := &file_backstep_v1_grade_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ArgumentRule) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ArgumentRule) ProtoMessage() {}
+
+func (x *ArgumentRule) ProtoReflect() protoreflect.Message {
+	mi := &file_backstep_v1_grade_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ArgumentRule.ProtoReflect.Descriptor instead.
+func (*ArgumentRule) Descriptor() ([]byte, []int) {
+	return file_backstep_v1_grade_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *ArgumentRule) GetTool() string {
+	if x != nil {
+		return x.Tool
+	}
+	return ""
+}
+
+func (x *ArgumentRule) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *ArgumentRule) GetCompare() Compare {
+	if x != nil {
+		return x.Compare
+	}
+	return Compare_COMPARE_UNSPECIFIED
+}
+
+func (x *ArgumentRule) GetOnlyPaths() []string {
+	if x != nil {
+		return x.OnlyPaths
+	}
+	return nil
+}
+
+func (x *ArgumentRule) GetUnordered() bool {
+	if x != nil && x.Unordered != nil {
+		return *x.Unordered
+	}
+	return false
+}
+
+func (x *ArgumentRule) GetLooseText() bool {
+	if x != nil && x.LooseText != nil {
+		return *x.LooseText
+	}
+	return false
+}
+
+func (x *ArgumentRule) GetTolerance() float64 {
+	if x != nil && x.Tolerance != nil {
+		return *x.Tolerance
+	}
+	return 0
+}
+
+func (x *ArgumentRule) GetRelativeTolerance() float64 {
+	if x != nil && x.RelativeTolerance != nil {
+		return *x.RelativeTolerance
+	}
+	return 0
+}
+
 var File_backstep_v1_grade_proto protoreflect.FileDescriptor
 
 const file_backstep_v1_grade_proto_rawDesc = "" +
@@ -612,18 +869,38 @@ const file_backstep_v1_grade_proto_rawDesc = "" +
 	"\x0e_message_index\"4\n" +
 	"\x05Cause\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\tR\x04code\x12\x17\n" +
-	"\astep_id\x18\x02 \x01(\tR\x06stepId\"\xde\x01\n" +
+	"\astep_id\x18\x02 \x01(\tR\x06stepId\"\xbd\x02\n" +
 	"\tReference\x128\n" +
 	"\n" +
 	"tool_calls\x18\x01 \x03(\v2\x19.backstep.v1.ExpectedCallR\ttoolCalls\x12\x1d\n" +
 	"\n" +
 	"only_tools\x18\x02 \x03(\tR\tonlyTools\x12*\n" +
 	"\x11ignore_tool_calls\x18\x03 \x01(\bR\x0fignoreToolCalls\x12\x18\n" +
-	"\aoutputs\x18\x04 \x03(\tR\aoutputs\x122\n" +
-	"\x15allow_extra_arguments\x18\x05 \x01(\bR\x13allowExtraArguments\"@\n" +
+	"\aoutputs\x18\x04 \x03(\tR\aoutputs\x12(\n" +
+	"\x05match\x18\x05 \x01(\x0e2\x12.backstep.v1.MatchR\x05match\x12@\n" +
+	"\x0eargument_rules\x18\x06 \x03(\v2\x19.backstep.v1.ArgumentRuleR\rargumentRules\x12%\n" +
+	"\x0eallow_rejected\x18\a \x01(\bR\rallowRejected\"\x7f\n" +
 	"\fExpectedCall\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1c\n" +
-	"\targuments\x18\x02 \x01(\tR\targuments*\x92\x01\n" +
+	"\targuments\x18\x02 \x01(\tR\targuments\x12=\n" +
+	"\falternatives\x18\x03 \x03(\v2\x19.backstep.v1.ExpectedCallR\falternatives\"\xe5\x02\n" +
+	"\fArgumentRule\x12\x12\n" +
+	"\x04tool\x18\x01 \x01(\tR\x04tool\x12\x12\n" +
+	"\x04path\x18\x02 \x01(\tR\x04path\x12.\n" +
+	"\acompare\x18\x03 \x01(\x0e2\x14.backstep.v1.CompareR\acompare\x12\x1d\n" +
+	"\n" +
+	"only_paths\x18\x04 \x03(\tR\tonlyPaths\x12!\n" +
+	"\tunordered\x18\x05 \x01(\bH\x00R\tunordered\x88\x01\x01\x12\"\n" +
+	"\n" +
+	"loose_text\x18\x06 \x01(\bH\x01R\tlooseText\x88\x01\x01\x12!\n" +
+	"\ttolerance\x18\a \x01(\x01H\x02R\ttolerance\x88\x01\x01\x122\n" +
+	"\x12relative_tolerance\x18\b \x01(\x01H\x03R\x11relativeTolerance\x88\x01\x01B\f\n" +
+	"\n" +
+	"_unorderedB\r\n" +
+	"\v_loose_textB\f\n" +
+	"\n" +
+	"_toleranceB\x15\n" +
+	"\x13_relative_tolerance*\x92\x01\n" +
 	"\aVerdict\x12\x17\n" +
 	"\x13VERDICT_UNSPECIFIED\x10\x00\x12\x10\n" +
 	"\fVERDICT_PASS\x10\x01\x12\x10\n" +
@@ -635,7 +912,19 @@ const file_backstep_v1_grade_proto_rawDesc = "" +
 	"\x14SEVERITY_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eSEVERITY_ERROR\x10\x01\x12\x14\n" +
 	"\x10SEVERITY_WARNING\x10\x02\x12\x11\n" +
-	"\rSEVERITY_INFO\x10\x03B?Z=github.com/backstep-dev/backstep/proto/backstep/v1;backstepv1b\x06proto3"
+	"\rSEVERITY_INFO\x10\x03*~\n" +
+	"\x05Match\x12\x15\n" +
+	"\x11MATCH_UNSPECIFIED\x10\x00\x12\x13\n" +
+	"\x0fMATCH_ANY_ORDER\x10\x01\x12\x0f\n" +
+	"\vMATCH_EXACT\x10\x02\x12\x12\n" +
+	"\x0eMATCH_IN_ORDER\x10\x03\x12\x10\n" +
+	"\fMATCH_SUBSET\x10\x04\x12\x12\n" +
+	"\x0eMATCH_SUPERSET\x10\x05*^\n" +
+	"\aCompare\x12\x17\n" +
+	"\x13COMPARE_UNSPECIFIED\x10\x00\x12\x11\n" +
+	"\rCOMPARE_EXACT\x10\x01\x12\x13\n" +
+	"\x0fCOMPARE_PARTIAL\x10\x02\x12\x12\n" +
+	"\x0eCOMPARE_IGNORE\x10\x03B?Z=github.com/backstep-dev/backstep/proto/backstep/v1;backstepv1b\x06proto3"
 
 var (
 	file_backstep_v1_grade_proto_rawDescOnce sync.Once
@@ -649,28 +938,35 @@ func file_backstep_v1_grade_proto_rawDescGZIP() []byte {
 	return file_backstep_v1_grade_proto_rawDescData
 }
 
-var file_backstep_v1_grade_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_backstep_v1_grade_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_backstep_v1_grade_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
+var file_backstep_v1_grade_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_backstep_v1_grade_proto_goTypes = []any{
 	(Verdict)(0),         // 0: backstep.v1.Verdict
 	(Severity)(0),        // 1: backstep.v1.Severity
-	(*Grade)(nil),        // 2: backstep.v1.Grade
-	(*Finding)(nil),      // 3: backstep.v1.Finding
-	(*Cause)(nil),        // 4: backstep.v1.Cause
-	(*Reference)(nil),    // 5: backstep.v1.Reference
-	(*ExpectedCall)(nil), // 6: backstep.v1.ExpectedCall
+	(Match)(0),           // 2: backstep.v1.Match
+	(Compare)(0),         // 3: backstep.v1.Compare
+	(*Grade)(nil),        // 4: backstep.v1.Grade
+	(*Finding)(nil),      // 5: backstep.v1.Finding
+	(*Cause)(nil),        // 6: backstep.v1.Cause
+	(*Reference)(nil),    // 7: backstep.v1.Reference
+	(*ExpectedCall)(nil), // 8: backstep.v1.ExpectedCall
+	(*ArgumentRule)(nil), // 9: backstep.v1.ArgumentRule
 }
 var file_backstep_v1_grade_proto_depIdxs = []int32{
 	0, // 0: backstep.v1.Grade.verdict:type_name -> backstep.v1.Verdict
-	3, // 1: backstep.v1.Grade.findings:type_name -> backstep.v1.Finding
+	5, // 1: backstep.v1.Grade.findings:type_name -> backstep.v1.Finding
 	1, // 2: backstep.v1.Finding.severity:type_name -> backstep.v1.Severity
-	4, // 3: backstep.v1.Finding.caused_by:type_name -> backstep.v1.Cause
-	6, // 4: backstep.v1.Reference.tool_calls:type_name -> backstep.v1.ExpectedCall
-	5, // [5:5] is the sub-list for method output_type
-	5, // [5:5] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	6, // 3: backstep.v1.Finding.caused_by:type_name -> backstep.v1.Cause
+	8, // 4: backstep.v1.Reference.tool_calls:type_name -> backstep.v1.ExpectedCall
+	2, // 5: backstep.v1.Reference.match:type_name -> backstep.v1.Match
+	9, // 6: backstep.v1.Reference.argument_rules:type_name -> backstep.v1.ArgumentRule
+	8, // 7: backstep.v1.ExpectedCall.alternatives:type_name -> backstep.v1.ExpectedCall
+	3, // 8: backstep.v1.ArgumentRule.compare:type_name -> backstep.v1.Compare
+	9, // [9:9] is the sub-list for method output_type
+	9, // [9:9] is the sub-list for method input_type
+	9, // [9:9] is the sub-list for extension type_name
+	9, // [9:9] is the sub-list for extension extendee
+	0, // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_backstep_v1_grade_proto_init() }
@@ -680,13 +976,14 @@ func file_backstep_v1_grade_proto_init() {
 	}
 	file_backstep_v1_grade_proto_msgTypes[0].OneofWrappers = []any{}
 	file_backstep_v1_grade_proto_msgTypes[1].OneofWrappers = []any{}
+	file_backstep_v1_grade_proto_msgTypes[5].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_backstep_v1_grade_proto_rawDesc), len(file_backstep_v1_grade_proto_rawDesc)),
-			NumEnums:      2,
-			NumMessages:   5,
+			NumEnums:      4,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1,0 +1,94 @@
+package grading
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+	"unicode"
+
+	"github.com/backstep-dev/backstep/internal/canon"
+	"github.com/backstep-dev/backstep/trajectory"
+)
+
+func foldOutput(s string) string { return strings.ToLower(strings.ReplaceAll(s, ",", "")) }
+
+func checkOutputs(p *pass) {
+	if p.reference == nil || len(p.reference.Outputs) == 0 {
+		return
+	}
+	texts := []string{p.run.FinalAnswer}
+	shown := p.run.FinalAnswer != ""
+	for _, step := range p.run.Steps {
+		if step.ModelCall != nil && step.ModelCall.Output != nil {
+			texts, shown = append(texts, step.ModelCall.Output.Text()), true
+		}
+	}
+	if !shown {
+		withholdForReference(p, VerdictNotEnoughData, "The trace does not hold the assistant's text, so the reference's outputs cannot be looked for.")
+		return
+	}
+	said := foldOutput(strings.Join(texts, "\x00"))
+	var figures map[string]*saidFigure
+	for _, output := range p.reference.Outputs {
+		p.checked++
+		if strings.Contains(said, foldOutput(output)) {
+			continue
+		}
+		if figures == nil {
+			figures = figuresByShape(p.run)
+		}
+		step, finding := p.lastStep(), Finding{
+			Code: codeMissingOutput, Severity: SeverityError, Expected: canon.Marshal(output),
+			Message: fmt.Sprintf("The agent never said %s.", quote(output)),
+		}
+		if only := figures[figureShape(foldOutput(output))]; only != nil {
+			step, finding.Actual = only.step, canon.Marshal(only.text)
+			finding.Message += fmt.Sprintf(" The only figure of that form that it gave is %s.", quote(only.text))
+		}
+		p.report(step, finding)
+	}
+}
+
+// saidFigure is a number or a code, and the reply in which it was first said.
+type saidFigure struct {
+	text string
+	step *trajectory.Step
+}
+
+var figurePattern = regexp.MustCompile(`[\pL\d_]+(?:[.:/-][\pL\d_]+)*`)
+
+// figuresByShape returns the figure that the agent gave in each shape, and nil where it gave several.
+// A lone digit is too common to count.
+func figuresByShape(run *trajectory.Run) map[string]*saidFigure {
+	figures := map[string]*saidFigure{}
+	for _, step := range run.Steps {
+		if step.ModelCall == nil || step.ModelCall.Output == nil {
+			continue
+		}
+		for word := range strings.FieldsSeq(step.ModelCall.Output.Text()) {
+			if !strings.ContainsFunc(word, unicode.IsDigit) {
+				continue
+			}
+			for _, figure := range figurePattern.FindAllString(foldOutput(word), -1) {
+				shape := figureShape(figure)
+				switch first, seen := figures[shape]; {
+				case len(figure) < 2 || !strings.Contains(shape, "0"):
+				case !seen:
+					figures[shape] = &saidFigure{figure, step}
+				case first != nil && first.text != figure:
+					figures[shape] = nil
+				}
+			}
+		}
+	}
+	return figures
+}
+
+func figureShape(figure string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsDigit(r) {
+			return '0'
+		}
+		return r
+	}, figure)
+}
