@@ -19,14 +19,17 @@ const (
 	maxListedForks = 20
 )
 
-var headlineGraders = []string{"tool_choice", "argument_validity", "stop_correctness"}
-
 // runView is a run with what its pages look up in it.
 type runView struct {
 	site
 	run *pb.Run
-	// findings holds each step's findings, the most severe first. Those that are on no step are under "".
+	// findings holds each step's findings, the first fault and the most severe first. Those that are on no step are under "".
 	findings map[string][]*pb.Finding
+	// firstFault is one of those findings, or nil.
+	firstFault *pb.Finding
+	caused     map[cause][]*pb.Finding
+	// documented holds the anchors of the graders' page.
+	documented map[string]bool
 	// selected is the index of the step in the detail pane, or -1.
 	selected int
 }
@@ -36,16 +39,10 @@ func (s *server) loadRun(ctx context.Context, project, id string) (*runView, err
 	if err != nil {
 		return nil, err
 	}
-	v := &runView{site: s.site(run.GetProject()), run: run, findings: map[string][]*pb.Finding{}, selected: -1}
-	for _, grade := range run.GetGrades() {
-		for _, f := range grade.GetFindings() {
-			v.findings[f.GetStepId()] = append(v.findings[f.GetStepId()], f)
-		}
-	}
-	for _, findings := range v.findings {
-		slices.SortStableFunc(findings, func(a, b *pb.Finding) int { return int(a.GetSeverity() - b.GetSeverity()) })
-	}
-	return v, nil
+	v := &runView{site: s.site(run.GetProject()), run: run, selected: -1}
+	v.indexFindings()
+	v.documented, err = s.documentedAnchors(ctx)
+	return v, err
 }
 
 // loadSelection loads the request's run and selects the step that the address names.
@@ -110,25 +107,6 @@ func (v *runView) stopSource() string {
 		return "self-reported"
 	}
 	return "inferred"
-}
-
-// grades puts the headline graders first.
-func (v *runView) grades() []*pb.Grade {
-	rank := func(g *pb.Grade) int {
-		if i := slices.Index(headlineGraders, g.GetGrader()); i >= 0 {
-			return i
-		}
-		return len(headlineGraders)
-	}
-	return slices.SortedStableFunc(slices.Values(v.run.GetGrades()), func(a, b *pb.Grade) int { return rank(a) - rank(b) })
-}
-
-// worstFinding is the earliest of a grade's most severe findings, or nil.
-func worstFinding(grade *pb.Grade) *pb.Finding {
-	if len(grade.GetFindings()) == 0 {
-		return nil
-	}
-	return slices.MinFunc(grade.GetFindings(), func(a, b *pb.Finding) int { return int(a.GetSeverity() - b.GetSeverity()) })
 }
 
 // headerSource is the source of the run's own values, such as its answer.

@@ -13,6 +13,8 @@ import (
 type site struct {
 	project string
 	hasDemo bool
+	// onGraders is set on the one page outside the section of runs.
+	onGraders bool
 }
 
 func (s *server) site(project string) site { return site{project: project, hasDemo: s.Demo} }

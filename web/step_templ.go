@@ -126,7 +126,7 @@ func stepPane(v *runView, step *pb.Step, src *source) templ.Component {
 		if templ_7745c5c3_Err != nil {
 			return templ_7745c5c3_Err
 		}
-		templ_7745c5c3_Err = findingNotices(v.findings[step.GetId()]).Render(ctx, templ_7745c5c3_Buffer)
+		templ_7745c5c3_Err = findingNotices(v, step.GetId()).Render(ctx, templ_7745c5c3_Buffer)
 		if templ_7745c5c3_Err != nil {
 			return templ_7745c5c3_Err
 		}

@@ -19,8 +19,9 @@ import (
 
 // Options says what the dashboard reads and how it introduces itself.
 type Options struct {
-	// Runs and Replays are required. The dashboard never modifies a message that they return.
+	// Runs, Grades and Replays are required. The dashboard never modifies a message that they return.
 	Runs    pb.RunServiceServer
+	Grades  pb.GradeServiceServer
 	Replays pb.ReplayServiceServer
 	// OTLPEndpoint is the OTLP/HTTP address shown while there are no runs, such as
 	// http://127.0.0.1:4318. It is empty in a process that has no receiver.
@@ -62,6 +63,7 @@ func New(opts Options) http.Handler {
 		"/runs/:id/text":         s.wholeText,
 		"/runs/:id/media":        s.media,
 		"/runs/:id/replay":       s.showReplayForm,
+		"/graders":               s.showGraders,
 		"/replays/:id":           s.showReplay,
 		"/static/:version/:name": serveAsset,
 	} {

@@ -221,7 +221,8 @@ func (p *process) startDashboard(ctx context.Context, routes *http.ServeMux) err
 		return err
 	}
 	pages := web.New(web.Options{
-		Runs: services.Runs(), Replays: services.Replays(), OTLPEndpoint: urlOf(p.listeners.otlpHTTP), Demo: p.demo, Logger: p.logger,
+		Runs: services.Runs(), Grades: services.Grades(), Replays: services.Replays(),
+		OTLPEndpoint: urlOf(p.listeners.otlpHTTP), Demo: p.demo, Logger: p.logger,
 	})
 	routes.Handle("/api/", sameSiteOnly(p.listeners.http, rest))
 	routes.Handle("/api/v1/otlp/", sameSiteOnly(p.listeners.http, http.StripPrefix("/api/v1/otlp", p.receiver)))
