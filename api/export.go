@@ -27,7 +27,7 @@ func (s *Server) Export(w http.ResponseWriter, r *http.Request) {
 		body, _ := protojson.Marshal(failure.Proto())
 		w.Header().Set("Content-Type", "application/json")
 		w.WriteHeader(runtime.HTTPStatusFromCode(failure.Code()))
-		_, _ = w.Write(body)
+		_, _ = w.Write(body) //nolint:gosec // It is JSON, and is served as that.
 	}
 }
 

@@ -3,6 +3,7 @@ package dialect
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 
 	"github.com/tidwall/gjson"
@@ -123,8 +124,8 @@ func (t *transcript) closeTurn() {
 	for start > 0 && t.requests[start-1].ToolCall.RequestedBy == t.requests[len(t.requests)-1].ToolCall.RequestedBy {
 		start--
 	}
-	calls := append(t.calls[start:len(t.calls):len(t.calls)], t.calls[:start]...)
-	requests := append(t.requests[start:len(t.requests):len(t.requests)], t.requests[:start]...)
+	calls := slices.Concat(t.calls[start:], t.calls[:start])
+	requests := slices.Concat(t.requests[start:], t.requests[:start])
 	for i, result := range pairResults(calls, t.results) {
 		requests[i].seen = result
 		requests[i].resolve(false, false)

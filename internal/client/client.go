@@ -167,7 +167,7 @@ func newProgress(out io.Writer, description string, total int64, options ...prog
 
 func isTerminal(out io.Writer) bool {
 	file, isFile := out.(*os.File)
-	return isFile && term.IsTerminal(int(file.Fd())) //nolint:gosec // A descriptor is small.
+	return isFile && term.IsTerminal(int(file.Fd()))
 }
 
 func count(n int, noun string) string {

@@ -93,8 +93,8 @@ func readClean(t testing.TB, file string, traces int) result {
 	return r
 }
 
-func (r result) run(i int) *trajectory.Run {
-	return dialect.Assemble(r.traces[i], dialect.Options{Idle: true})
+func (r result) run() *trajectory.Run {
+	return dialect.Assemble(r.traces[0], dialect.Options{Idle: true})
 }
 
 func (r result) attribute(span int, key string) string {

@@ -52,12 +52,13 @@ func (r *reader) list(s *scanner) {
 	defer r.closeList()
 	for item, resumed := 1, false; !r.stopped; item++ {
 		c := s.skip(blanks)
-		if resumed {
+		switch {
+		case item == 1 || resumed:
 			resumed = false
-		} else if item > 1 && c == ',' {
+		case c == ',':
 			s.advance()
 			c = s.skip(blanks)
-		} else if item > 1 && opensValue(c) && s.lineIsBlank && s.indent <= indent {
+		case opensValue(c) && s.lineIsBlank && s.indent <= indent:
 			c = endOfText // The next record of JSON Lines has begun.
 		}
 		at := place{s.line, item}

@@ -46,7 +46,7 @@ func TestLabelledSpanFilesHaveTheCallsThatTheirSpansShow(t *testing.T) {
 			named := func(pattern string) int {
 				return len(regexp.MustCompile(`[^\\]"(?:name|operationName)": ?"(?:`+pattern+`)"`).FindAllString(raw, -1))
 			}
-			run := readClean(t, raw, 1).run(0)
+			run := readClean(t, raw, 1).run()
 			var tools []string
 			for _, step := range run.Steps {
 				if step.ToolCall != nil {

@@ -11,7 +11,7 @@ import (
 
 func TestAStepLogHasAStepOfEachKindAndKeepsTheRest(t *testing.T) {
 	r := readClean(t, stepRecord, 1)
-	run := r.run(0)
+	run := r.run()
 	expectSteps(t, run, "input How many?", "plan goal: count [look answer]", "routing small easy tier: 1",
 		`tool_call schema nil ok {"tables":["t"]}`, `tool_call sample {"table":"u"} error Error: no table u`,
 		`tool_call execute nil ok {"error":null,"rows":[[3]]}`, "critique true nil fine", "critique nil 0.9 accuracy: 4 overall: 0.9", "stop completed 3")
@@ -26,7 +26,7 @@ func TestAStepLogHasAStepOfEachKindAndKeepsTheRest(t *testing.T) {
 
 func TestArgumentsThatWereNotLoggedAreNoFault(t *testing.T) {
 	call := `{"kind":"tool_call","content":{"tool":"next","result":"same"}}`
-	report := grading.Evaluate(readClean(t, strings.Repeat(call, 4), 1).run(0), grading.Options{})
+	report := grading.Evaluate(readClean(t, strings.Repeat(call, 4), 1).run(), grading.Options{})
 	expect(t, "the verdict", report.Verdict, grading.VerdictNotEnoughData)
 	for _, grade := range report.Grades {
 		expect(t, grade.Grader+"'s findings", len(grade.Findings), 0)
@@ -68,18 +68,18 @@ func TestStepsAreReadFromAnyContent(t *testing.T) {
 		`{"kind":"final","content":"success"}`:                                  "stop completed",
 		`{"kind":"final","content":"Failure rates fell."}`:                      "stop completed Failure rates fell.",
 	} {
-		expect(t, step, outline(readClean(t, `{"steps":[{"kind":"plan"},`+step+`]}`, 1).run(0))[1], want)
+		expect(t, step, outline(readClean(t, `{"steps":[{"kind":"plan"},`+step+`]}`, 1).run())[1], want)
 	}
 }
 
 func TestACostThatIsNoAmountIsUnknownAndNoted(t *testing.T) {
 	r := readClean(t, strings.Replace(stepRecord, "0.002", `"n/a"`, 1), 1)
-	expect(t, "the reported cost", r.run(0).ReportedCostUSD, nil)
+	expect(t, "the reported cost", r.run().ReportedCostUSD, nil)
 	expect(t, "it is noted", strings.Contains(strings.Join(r.notes, ""), `cost_estimate is "n/a"`), true)
 }
 
 func TestAStepLogMayHaveFieldsThatOtherFormatsHave(t *testing.T) {
 	r := readClean(t, `{"kind":"run","messages":["hello"],"steps":[{"kind":"plan","content":"Look."}]}`, 1)
-	expect(t, "the first step", outline(r.run(0))[0], "plan Look. []")
+	expect(t, "the first step", outline(r.run())[0], "plan Look. []")
 	expect(t, "the kept field", r.attribute(0, "backstep.import.messages"), `["hello"]`)
 }

@@ -13,7 +13,7 @@ import (
 
 func TestATranscriptKeepsWhatItsRecordSays(t *testing.T) {
 	r := readClean(t, openAIRecord, 1)
-	run := r.run(0)
+	run := r.run()
 	expectSteps(t, run, "input Où est 7?", "model_call 2 1", `tool_call find {"id": 7} ok shipped`, "model_call 4 1 Shipped.", "stop completed Shipped.")
 	expect(t, "the run", fmt.Sprint(run.Agent, " ", run.TaskID, " ", run.Trial, " ", run.Steps[1].ModelCall.Model), "shop 7 2 gpt-4o")
 	expect(t, "the id", r.attribute(0, "backstep.import.id"), "a")
@@ -31,7 +31,7 @@ func TestAnthropicTranscriptsHaveTheirSystemPromptAndBlocks(t *testing.T) {
 				{"type":"tool_use","id":"a","name":"find","input":{"id":9007199254740993}},{"type":"tool_use","id":"b","name":"find","input":{}}]},
 			{"role":"user","content":[{"type":"tool_result","tool_use_id":"b","is_error":true,"content":"no id"},
 				{"type":"tool_result","tool_use_id":"a","content":[{"type":"text","text":"here"}]}]},
-			{"role":"assistant","content":"Found."}]}`, 1).run(0)
+			{"role":"assistant","content":"Found."}]}`, 1).run()
 		expectSteps(t, run, "input Go", "model_call 2 1 Looking.", `tool_call find {"id":9007199254740993} ok here`,
 			"tool_call find {} error no id", "model_call 4 1 Found.", "stop completed Found.")
 		expect(t, "the system prompt", run.Steps[1].ModelCall.Input[0].Text(), "Be brief.")
@@ -53,7 +53,7 @@ func TestMessagesAreOneRunHoweverTheyAreHeld(t *testing.T) {
 		expectSameRequests(t, name, file, record)
 	}
 	expectSameRequests(t, "a list on each line", messages.Raw+"\n"+messages.Raw, record+record)
-	expect(t, "the steps of a request to grade", len(readClean(t, `{"transcript":`+record+`}`, 1).run(0).Steps), 5)
+	expect(t, "the steps of a request to grade", len(readClean(t, `{"transcript":`+record+`}`, 1).run().Steps), 5)
 }
 
 func TestRecordsThatDifferOnlyInIDOrTrialAreDifferentRuns(t *testing.T) {
@@ -79,7 +79,7 @@ func TestALongTranscriptHasWholePromptsFromSpansOfLinearSize(t *testing.T) {
 	}
 	want, err := dialect.Transcript(messages, tools)
 	must(t, err)
-	run := r.run(0)
+	run := r.run()
 	expectSteps(t, run, outline(want)...)
 	if got, want := run.LastTurn().ModelCall, want.LastTurn().ModelCall; !reflect.DeepEqual(got.Input, want.Input) || !reflect.DeepEqual(got.Tools, want.Tools) {
 		t.Error("the last prompt differs from the transcript")
@@ -89,7 +89,7 @@ func TestALongTranscriptHasWholePromptsFromSpansOfLinearSize(t *testing.T) {
 	trace := r.traces[0]
 	expect(t, "the whole run is called truncated", strings.Contains(fmt.Sprint(run.Gaps), "truncated_content"), false)
 	trace.Spans = append(trace.Spans[:700], trace.Spans[702:]...)
-	expect(t, "the broken run is called truncated", strings.Contains(fmt.Sprint(r.run(0).Gaps), "truncated_content"), true)
+	expect(t, "the broken run is called truncated", strings.Contains(fmt.Sprint(r.run().Gaps), "truncated_content"), true)
 }
 
 func TestMessagesThatNoModelSawAreKept(t *testing.T) {
