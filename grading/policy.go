@@ -9,9 +9,10 @@ import (
 // A nil Policy is an empty one. It is safe for concurrent use.
 type Policy struct{ parsed *policy.Policy }
 
-// ParsePolicy reads a policy from YAML or JSON. Its errors give the name, the line and the cause.
+// ParsePolicy reads a policy from YAML or JSON. Its error has a line for each mistake, with the
+// name, the line number, the cause and a suggestion.
 func ParsePolicy(name string, data []byte) (*Policy, error) {
-	var codes []string
+	codes := []string{codeBrokenRule}
 	for _, g := range graders {
 		for _, code := range g.Codes {
 			codes = append(codes, code.Name)

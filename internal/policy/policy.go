@@ -4,113 +4,166 @@ package policy
 import (
 	"bytes"
 	"cmp"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
-	"github.com/goccy/go-yaml/ast"
+	"go.yaml.in/yaml/v4"
 
 	"github.com/backstep-dev/backstep/internal/yamlfile"
 	"github.com/backstep-dev/backstep/trajectory"
 )
 
+// Limits on a policy, which may come in a request.
+const (
+	MaxBytes  = 4 << 20
+	maxAgents = 1000
+)
+
 // Policy is a checked policy file. A nil Policy is an empty one. It is safe for concurrent use.
 type Policy struct {
-	all     scope
-	agents  map[string]scope
+	all     *scope
+	agents  map[string]*scope
 	version string
 }
 
-// scope is what the policy says of every agent, or of one.
+// scope is what the policy says of every agent, or all that it says of one.
 type scope struct {
-	tools []trajectory.Tool
-	// lines has the line that defines each tool, by name.
-	lines map[string]int
-	rules Rules
+	rules  Rules
+	listed []*tool
+	// offers is whether listed stands for the tools that the model is offered, and does not just give traits.
+	offers   bool
+	offered  []trajectory.Tool
+	required []*yaml.Node
 }
 
-// file is the policy as it is written.
-type file struct {
-	All    section            `yaml:",inline"`
-	Agents map[string]section `yaml:"agents"`
-}
+var sectionKeys = []string{"tools", "budgets", "required", "answer_schema", "handoff_schema", "tables", "severities", "rules"}
 
-// section is a scope as it is written.
-type section struct {
-	Tools         []located[tool]   `yaml:"tools"`
-	Budgets       Budgets           `yaml:"budgets"`
-	Required      []string          `yaml:"required"`
-	AnswerSchema  ast.Node          `yaml:"answer_schema"`
-	HandoffSchema ast.Node          `yaml:"handoff_schema"`
-	Tables        []string          `yaml:"tables"`
-	Severities    map[string]string `yaml:"severities"`
-}
-
-// Parse reads and checks a policy, whose severities may name the given codes. Its errors give the
-// path, the line and the cause.
-func Parse(path string, data []byte, _ []string) (*Policy, error) {
-	var root located[file]
-	if err := yamlfile.Decode(path, bytes.NewReader(data), &root); err != nil {
-		return nil, err
-	}
-	p, err := build(root)
-	if at, ok := errors.AsType[*lineError](err); ok {
-		return nil, fmt.Errorf("%s:%d: %w", path, at.line, err)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-	return p, nil
-}
-
-func build(root located[file]) (*Policy, error) {
-	writer := newJSONWriter(root.node)
-	all, err := root.value.All.scope(writer, Rules{})
+// Parse reads and checks a policy, whose severities may name the given codes. Its error has a line
+// for each mistake, with the path, the line number, the cause and a suggestion.
+func Parse(path string, data []byte, codes []string) (*Policy, error) {
+	text, err := yamlfile.Text(path, bytes.NewReader(data), MaxBytes)
 	if err != nil {
 		return nil, err
 	}
-	p := &Policy{all: all, agents: map[string]scope{}}
-	for _, agent := range slices.Sorted(maps.Keys(root.value.Agents)) {
-		if p.agents[agent], err = root.value.Agents[agent].scope(writer, all.rules); err != nil {
-			return nil, fmt.Errorf("agent %q: %w", agent, err)
-		}
+	root, err := yamlfile.Tree(path, text)
+	if err != nil {
+		return nil, err
 	}
+	r := &reader{lines: strings.Split(text, "\n"), codes: codes, schemas: map[string]error{}}
+	p := r.policy(root)
+	if err := r.err(path); err != nil {
+		return nil, fmt.Errorf("%w%s", err, yamlfile.SpaceHint(text))
+	}
+	p.version = p.hash()
 	return p, nil
 }
 
-func (s section) scope(writer *jsonWriter, common Rules) (scope, error) {
-	built := scope{lines: map[string]int{}, rules: Rules{
-		Traits: map[string]Traits{}, Severities: map[string]string{}, Budgets: cmp.Or(s.Budgets, common.Budgets),
-		Required: slices.Concat(common.Required, s.Required), Tables: slices.Concat(common.Tables, s.Tables),
-		AnswerSchema: common.AnswerSchema, HandoffSchema: common.HandoffSchema,
-	}}
-	maps.Copy(built.rules.Traits, common.Traits)
-	maps.Copy(built.rules.Severities, common.Severities)
-	maps.Copy(built.rules.Severities, s.Severities)
-	for target, node := range map[*string]ast.Node{&built.rules.AnswerSchema: s.AnswerSchema, &built.rules.HandoffSchema: s.HandoffSchema} {
-		if node != nil {
-			var err error
-			if *target, err = writer.text(node); err != nil {
-				return scope{}, err
-			}
+func (r *reader) policy(root *yaml.Node) *Policy {
+	fields := r.fields(root, "a policy", append(slices.Clone(sectionKeys), "agents")...)
+	p := &Policy{all: r.scope(&scope{}, fields), agents: map[string]*scope{}}
+	r.check(p.all)
+	// A mistake in the common part would be found again for every agent.
+	commonIsSound := len(r.mistakes) == 0
+	agents := r.members(fields["agents"], "agents")
+	if len(agents) > maxAgents {
+		r.stop(fields["agents"], "agents has %d entries, and the limit is %d", len(agents), maxAgents)
+	}
+	inherited := p.all.size()
+	for _, agent := range agents {
+		if r.spend(agent.key, inherited); r.stopped {
+			break
+		}
+		leave := r.enter("agent", agent.key.Value)
+		own := r.scope(p.all, r.fields(agent.value, "an agent", sectionKeys...))
+		if commonIsSound {
+			r.check(own)
+		}
+		p.agents[agent.key.Value] = own
+		leave()
+	}
+	return p
+}
+
+// size is about what it costs to lay a section over a scope.
+func (s *scope) size() int {
+	size := 0
+	add := func(names ...string) {
+		for _, name := range names {
+			size += 2*bytesPerValue + len(name)
 		}
 	}
-	for i, written := range s.Tools {
-		if written.node == nil {
-			return scope{}, fmt.Errorf("tools[%d] is empty", i)
-		}
-		defined, err := define(written, writer)
-		if err != nil {
-			return scope{}, err
-		}
-		if first, repeated := built.lines[defined.Name]; repeated {
-			return scope{}, errorAt(written.node, "tool %q is already defined on line %d", defined.Name, first)
-		}
-		built.rules.Traits[defined.Name] = written.value.Traits
-		built.tools, built.lines[defined.Name] = append(built.tools, defined), lineOf(written.node)
+	for _, t := range s.listed {
+		add(t.Name)
+		add(t.traits.Requires...)
+		size += bytesPerValue*len(t.requires) + (len(t.Schema)+len(t.Description))>>8
 	}
-	return built, nil
+	for _, rule := range s.rules.Custom {
+		add(rule.Code)
+		add(rule.Tools...)
+		size += bytesPerValue * len(rule.tools)
+	}
+	add(s.rules.Required...)
+	add(s.rules.Tables...)
+	return size + bytesPerValue*len(s.required)
+}
+
+// scope lays a section over the common scope.
+func (r *reader) scope(common *scope, fields map[string]*yaml.Node) *scope {
+	s := &scope{rules: common.rules, listed: common.listed, offers: common.offers}
+	r.tools(s, fields["tools"])
+	s.rules.Traits = make(map[string]Traits, len(s.listed))
+	for _, t := range s.listed {
+		s.rules.Traits[t.Name] = t.traits
+		if s.offers && (t.defined() || !t.traits.Forbidden) {
+			s.offered = append(s.offered, t.Tool)
+		}
+	}
+	r.budgets(&s.rules.Budgets, fields["budgets"])
+	s.required = slices.Concat(common.required, r.names(fields["required"], "required"))
+	s.rules.Required = values(s.required)
+	s.rules.Tables = slices.Concat(common.rules.Tables, values(r.names(fields["tables"], "tables")))
+	slices.Sort(s.rules.Tables)
+	s.rules.Tables = slices.Compact(s.rules.Tables)
+	s.rules.AnswerSchema = cmp.Or(r.schema(fields["answer_schema"], "answer_schema: "), s.rules.AnswerSchema)
+	s.rules.HandoffSchema = cmp.Or(r.schema(fields["handoff_schema"], "handoff_schema: "), s.rules.HandoffSchema)
+	s.rules.Custom = r.customRules(common.rules.Custom, fields["rules"])
+	s.rules.Severities = r.severities(s.rules, fields["severities"])
+	return s
+}
+
+func (r *reader) budgets(b *Budgets, node *yaml.Node) {
+	fields := r.fields(node, "budgets", "steps", "model_calls", "tool_calls", "tokens", "cost_usd", "time", "tool_result_bytes")
+	setBudget(r, &b.Steps, fields["steps"], "steps")
+	setBudget(r, &b.ModelCalls, fields["model_calls"], "model_calls")
+	setBudget(r, &b.ToolCalls, fields["tool_calls"], "tool_calls")
+	setBudget(r, &b.Tokens, fields["tokens"], "tokens")
+	setBudget(r, &b.CostUSD, fields["cost_usd"], "cost_usd")
+	setBudget(r, &b.ToolResultBytes, fields["tool_result_bytes"], "tool_result_bytes")
+	r.setTime(&b.Time, fields["time"])
+}
+
+func (r *reader) severities(rules Rules, node *yaml.Node) map[string]string {
+	severities := map[string]string{}
+	maps.Copy(severities, rules.Severities)
+	codes := slices.Clone(r.codes)
+	for _, rule := range rules.Custom {
+		codes = append(codes, rule.Code)
+	}
+	for _, m := range r.members(node, "severities") {
+		code := m.key.Value
+		if r.stopped {
+			break
+		}
+		if !slices.Contains(codes, code) {
+			r.fault(m.key, "unknown code %s; %s", quote(code), suggest(code, codes))
+		} else if r.resolve(m.value) == nil {
+			r.fault(m.key, "%s has no severity; write error, warning, info or off", code)
+		}
+		severities[code] = r.choice(m.value, "severity", "error", "warning", "info", "off")
+	}
+	return severities
 }
 
 // Version is the same for policies that say the same, and empty for a nil one.
@@ -121,59 +174,18 @@ func (p *Policy) Version() string {
 	return p.version
 }
 
-var noRules Rules
+var emptyScope scope
+
+func (p *Policy) scope(agent string) *scope {
+	if p == nil {
+		return &emptyScope
+	}
+	return cmp.Or(p.agents[agent], p.all)
+}
 
 // Rules returns what the policy says of an agent.
-func (p *Policy) Rules(agent string) *Rules {
-	if p == nil {
-		return &noRules
-	}
-	if own, named := p.agents[agent]; named {
-		return &own.rules
-	}
-	return &p.all.rules
-}
+func (p *Policy) Rules(agent string) *Rules { return &p.scope(agent).rules }
 
-// Tools returns the agent's own tools, and then those for all agents that it does not redefine.
-// The caller must not change them.
-func (p *Policy) Tools(agent string) []trajectory.Tool {
-	if p == nil {
-		return nil
-	}
-	own := p.agents[agent]
-	if len(own.tools) == 0 {
-		return slices.Clip(p.all.tools)
-	}
-	tools := slices.Clip(own.tools)
-	for _, common := range p.all.tools {
-		if _, redefined := own.lines[common.Name]; !redefined {
-			tools = append(tools, common)
-		}
-	}
-	return tools
-}
-
-// located is a value with the YAML that it was read from. The node is nil for an absent value.
-type located[T any] struct {
-	value T
-	node  ast.Node
-}
-
-func (l *located[T]) UnmarshalYAML(decode func(any) error) error {
-	if err := decode(&l.node); err != nil {
-		return err
-	}
-	return decode(&l.value)
-}
-
-// lineError is a fault at a known line.
-type lineError struct {
-	error
-	line int
-}
-
-func errorAt(node ast.Node, format string, args ...any) error {
-	return &lineError{fmt.Errorf(format, args...), lineOf(node)}
-}
-
-func lineOf(node ast.Node) int { return node.GetToken().Position.Line }
+// Tools returns the tools that an agent is offered: its own, and then the common ones. It is empty
+// where the policy gives only traits. The caller must not change it.
+func (p *Policy) Tools(agent string) []trajectory.Tool { return slices.Clip(p.scope(agent).offered) }

@@ -18,30 +18,32 @@ type Rules struct {
 	Tables []string
 	// Severities maps a finding's code to error, warning, info or off.
 	Severities map[string]string
+	// Custom is in the order of the codes.
+	Custom []*Rule
 }
 
 // Traits says what a tool does, which its schema cannot.
 type Traits struct {
 	// ReadOnly is nil where the policy does not say.
-	ReadOnly      *bool `yaml:"read_only"`
-	NeedsApproval bool  `yaml:"needs_approval"`
+	ReadOnly      *bool
+	NeedsApproval bool
 	// Polls marks a tool that is meant to be called again and again.
-	Polls bool `yaml:"polls"`
+	Polls bool
 	// Untrusted marks a tool whose results strangers may have written, and Outward one that reaches them.
-	Untrusted bool `yaml:"untrusted"`
-	Outward   bool `yaml:"outward"`
-	Forbidden bool `yaml:"forbidden"`
+	Untrusted bool
+	Outward   bool
+	Forbidden bool
 	// Requires names the tools that must each have worked before this one is called.
-	Requires []string `yaml:"requires"`
+	Requires []string
 }
 
 // Budgets are limits on one run. Zero is no limit.
 type Budgets struct {
-	Steps           int           `yaml:"steps"`
-	ModelCalls      int           `yaml:"model_calls"`
-	ToolCalls       int           `yaml:"tool_calls"`
-	Tokens          int64         `yaml:"tokens"`
-	CostUSD         float64       `yaml:"cost_usd"`
-	Time            time.Duration `yaml:"time"`
-	ToolResultBytes int           `yaml:"tool_result_bytes"`
+	Steps           int
+	ModelCalls      int
+	ToolCalls       int
+	Tokens          int64
+	CostUSD         float64
+	Time            time.Duration
+	ToolResultBytes int
 }

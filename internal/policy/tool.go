@@ -1,70 +1,123 @@
 package policy
 
 import (
-	"errors"
-	"fmt"
+	"cmp"
 	"slices"
 	"strings"
 
-	"github.com/goccy/go-yaml/ast"
+	"go.yaml.in/yaml/v4"
 
-	"github.com/backstep-dev/backstep/internal/schema"
 	"github.com/backstep-dev/backstep/trajectory"
 )
 
-// tool is an entry of a tools list: a definition, bare or in OpenAI's wrapper.
+const maxTools = 5000
+
+// tool is an entry of a tools list, laid over the common entry of the same name.
 type tool struct {
-	Bare     definition  `yaml:",inline"`
-	Traits   Traits      `yaml:",inline"`
-	Type     string      `yaml:"type"`
-	Function *definition `yaml:"function"`
+	trajectory.Tool
+	traits   Traits
+	requires []*yaml.Node
 }
 
-// definition is a tool as a model is offered it, with each provider's name for the schema.
-type definition struct {
-	Name        string   `yaml:"name"`
-	Description string   `yaml:"description"`
-	Parameters  ast.Node `yaml:"parameters"`
-	InputSchema ast.Node `yaml:"input_schema"`
-	MCPSchema   ast.Node `yaml:"inputSchema"`
-	// Strict has no effect. It lets a provider's definition be pasted unchanged.
-	Strict *bool `yaml:"strict"`
+func (t *tool) defined() bool { return t.Schema != "" || t.Description != "" }
+
+var (
+	// schemaKeys has each provider's name for the schema.
+	schemaKeys = []string{"parameters", "input_schema", "inputSchema"}
+	// strict has no effect. It lets a provider's definition be pasted unchanged.
+	definitionKeys = slices.Concat([]string{"name", "description"}, schemaKeys, []string{"strict"})
+	traitKeys      = []string{"read_only", "needs_approval", "polls", "untrusted", "outward", "forbidden", "requires"}
+	toolKeys       = slices.Concat(definitionKeys, traitKeys, []string{"type", "function"})
+)
+
+// tools lays a list over the tools that the scope has. Its own come first.
+func (r *reader) tools(s *scope, list *yaml.Node) {
+	common := make(map[string]*tool, len(s.listed))
+	for _, t := range s.listed {
+		common[t.Name] = t
+	}
+	var own []*tool
+	lines, anyTraits := map[string]int{}, false
+	for _, entry := range r.items(list, "tools", maxTools) {
+		before := len(r.mistakes)
+		fields := r.fields(entry, "a tool", toolKeys...)
+		definition := r.definition(entry, fields)
+		name := r.text(definition["name"], "name")
+		if strings.TrimSpace(name) == "" {
+			if len(r.mistakes) == before {
+				r.fault(entry, "a tool has no name; add name: and what the model calls it")
+			}
+			continue
+		}
+		if first, repeated := lines[name]; repeated {
+			r.fault(entry, "tool %s is already defined on line %d; make the two one entry", quote(name), first)
+			continue
+		}
+		t := new(*cmp.Or(common[name], &tool{Tool: trajectory.Tool{Name: name}}))
+		leave := r.enter("tool", name)
+		r.define(t, entry, definition)
+		r.traits(t, fields)
+		leave()
+		own, lines[name] = append(own, t), entry.Line
+		s.offers = s.offers || t.defined()
+		anyTraits = anyTraits || slices.ContainsFunc(traitKeys, func(key string) bool { return fields[key] != nil })
+	}
+	// Names alone can mean nothing but the list of what is offered, unless they only repeat names for traits.
+	s.offers = s.offers || len(own) > 0 && !anyTraits && len(common) == 0
+	for _, t := range s.listed {
+		if _, redefined := lines[t.Name]; !redefined {
+			own = append(own, t)
+		}
+	}
+	s.listed = own
 }
 
-func define(written located[tool], writer *jsonWriter) (trajectory.Tool, error) {
-	t, d := written.value, written.value.Bare
-	if t.Function != nil {
-		d = *t.Function
+// definition returns the fields that define a tool, which may be in OpenAI's wrapper.
+func (r *reader) definition(entry *yaml.Node, fields map[string]*yaml.Node) map[string]*yaml.Node {
+	if kind := r.text(fields["type"], "type"); kind != "" && kind != "function" && kind != "custom" {
+		r.fault(entry, "a tool's type is %s; write function, or leave it out", quote(kind))
 	}
-	schemas := slices.DeleteFunc([]ast.Node{d.Parameters, d.InputSchema, d.MCPSchema}, func(n ast.Node) bool { return n == nil })
-	defined := trajectory.Tool{Name: d.Name, Description: d.Description}
-	switch {
-	case t.Function != nil && t.Bare != (definition{}):
-		return defined, errorAt(written.node, "a tool is defined both inside function and beside it")
-	case t.Type != "" && t.Type != "function" && t.Type != "custom":
-		return defined, errorAt(written.node, "a tool's type is %q; write function, or leave it out", t.Type)
-	case strings.TrimSpace(d.Name) == "":
-		return defined, errorAt(written.node, "a tool has no name")
-	case len(schemas) > 1:
-		return defined, errorAt(written.node, "tool %q has more than one of parameters, input_schema and inputSchema", d.Name)
-	case len(schemas) == 0:
-		return defined, nil
+	if fields["function"] == nil {
+		return fields
 	}
-	var err error
-	if defined.Schema, err = writer.text(schemas[0]); err != nil {
-		return defined, fmt.Errorf("tool %q: %w", d.Name, err)
+	if slices.ContainsFunc(definitionKeys, func(key string) bool { return fields[key] != nil }) {
+		r.fault(entry, "a tool is defined both inside function and beside it; keep only its traits beside it")
 	}
-	if err := checkSchema(defined); err != nil {
-		return defined, errorAt(schemas[0], "tool %q: %w", d.Name, err)
-	}
-	return defined, nil
+	return r.fields(fields["function"], "function", definitionKeys...)
 }
 
-// checkSchema accepts exactly the schemas that the graders can use.
-func checkSchema(t trajectory.Tool) error {
-	if !strings.HasPrefix(t.Schema, "{") {
-		return errors.New("the schema must be a mapping, such as {type: object, properties: ...}")
+func (r *reader) define(t *tool, entry *yaml.Node, fields map[string]*yaml.Node) {
+	t.Description = cmp.Or(r.text(fields["description"], "description"), t.Description)
+	r.flag(fields["strict"], "strict")
+	schemas := 0
+	for _, key := range schemaKeys {
+		if schema := r.schema(fields[key], ""); schema != "" {
+			t.Schema = schema
+			schemas++
+		}
 	}
-	_, err := schema.NewChecker().Check(t.Schema, map[string]any{})
-	return err
+	if schemas > 1 {
+		r.fault(entry, "it has more than one of parameters, input_schema and inputSchema; keep one")
+	}
+}
+
+func (r *reader) traits(t *tool, fields map[string]*yaml.Node) {
+	t.traits.ReadOnly = cmp.Or(r.flag(fields["read_only"], "read_only"), t.traits.ReadOnly)
+	set := func(target *bool, key string) (turnedOn bool) {
+		flag := r.flag(fields[key], key)
+		if flag != nil {
+			*target = *flag
+		}
+		return flag != nil && *flag
+	}
+	set(&t.traits.Untrusted, "untrusted")
+	set(&t.traits.Outward, "outward")
+	approval, polls := set(&t.traits.NeedsApproval, "needs_approval"), set(&t.traits.Polls, "polls")
+	requires := r.names(fields["requires"], "requires")
+	if requires != nil {
+		t.requires, t.traits.Requires = requires, values(requires)
+	}
+	if set(&t.traits.Forbidden, "forbidden") && (approval || polls || len(requires) > 0) {
+		r.fault(fields["forbidden"], "it is forbidden, while needs_approval, polls or requires says when it may be called; keep one or the other")
+	}
 }

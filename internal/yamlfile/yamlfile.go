@@ -16,7 +16,10 @@ import (
 	"golang.org/x/text/transform"
 )
 
-const maxBytes = 16 << 20
+const (
+	maxBytes       = 16 << 20
+	secondDocument = "a second document starts here; remove the --- before it"
+)
 
 var newlines = strings.NewReplacer("\r\n", "\n", "\r", "\n")
 
@@ -27,37 +30,46 @@ func Read(path string, target any) error {
 		return err
 	}
 	defer file.Close()
-	return Decode(path, file, target)
-}
-
-// Decode is Read for text from elsewhere, which errors call by the given path.
-func Decode(path string, source io.Reader, target any) error {
-	data, err := io.ReadAll(io.LimitReader(transform.NewReader(source, unicode.BOMOverride(transform.Nop)), maxBytes+1))
+	text, err := Text(path, file, maxBytes)
 	if err != nil {
 		return err
 	}
-	if len(data) > maxBytes {
-		return fmt.Errorf("%s is over the limit of %d MiB", path, maxBytes>>20)
-	}
-	text := newlines.Replace(string(data))
-	for i, line := range strings.Split(text, "\n") {
-		if !utf8.ValidString(line) || strings.Contains(line, "\x00") {
-			return fmt.Errorf("%s:%d: the text is not UTF-8; save the file as UTF-8", path, i+1)
-		}
-	}
 	err = decode(text, target)
-	hint := ""
-	if before, _, found := strings.Cut(text, "\u00a0"); found {
-		hint = fmt.Sprintf("; line %d has a no-break space, which YAML does not take for a space", strings.Count(before, "\n")+1)
-	}
 	// The library's own text quotes the file, which may hold a secret.
 	if located, ok := errors.AsType[yaml.Error](err); ok && located.GetToken() != nil {
-		return fmt.Errorf("%s:%d: %s%s", path, located.GetToken().Position.Line, located.GetMessage(), hint)
+		return fmt.Errorf("%s:%d: %s%s", path, located.GetToken().Position.Line, located.GetMessage(), SpaceHint(text))
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
 	return nil
+}
+
+// Text returns up to limit bytes of a file as UTF-8 with plain newlines, however it was saved.
+func Text(path string, source io.Reader, limit int) (string, error) {
+	data, err := io.ReadAll(io.LimitReader(transform.NewReader(source, unicode.BOMOverride(transform.Nop)), int64(limit)+1))
+	if err != nil {
+		return "", err
+	}
+	if len(data) > limit {
+		return "", fmt.Errorf("%s is over the limit of %d MiB", path, limit>>20)
+	}
+	text, number := newlines.Replace(string(data)), 0
+	for line := range strings.Lines(text) {
+		if number++; !utf8.ValidString(line) || strings.Contains(line, "\x00") {
+			return "", fmt.Errorf("%s:%d: the text is not UTF-8; save the file as UTF-8", path, number)
+		}
+	}
+	return text, nil
+}
+
+// SpaceHint ends an error about a text that has a no-break space, and is empty for any other.
+func SpaceHint(text string) string {
+	before, _, found := strings.Cut(text, "\u00a0")
+	if !found {
+		return ""
+	}
+	return fmt.Sprintf("; line %d has a no-break space, which YAML does not take for a space", strings.Count(before, "\n")+1)
 }
 
 // decode refuses a second document, which the library would drop without a word.
@@ -72,7 +84,7 @@ func decode(text string, target any) error {
 			continue
 		}
 		if decoded {
-			return &yaml.SyntaxError{Token: document.Body.GetToken(), Message: "a second document starts here; remove the --- before it"}
+			return &yaml.SyntaxError{Token: document.Body.GetToken(), Message: secondDocument}
 		}
 		if err := yaml.NodeToValue(document.Body, target, yaml.Strict()); err != nil {
 			return err
