@@ -3,6 +3,7 @@ package grading
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/backstep-dev/backstep/internal/schema"
 )
@@ -13,9 +14,13 @@ const (
 	codeUnusableSchema     = "unusable_schema"
 )
 
-// argumentValidity asks whether each call's arguments are JSON, fit the tool's schema, and equal a
-// reference's.
-var argumentValidity = Grader{Name: "argument_validity", Version: 1, Codes: append([]Code{{Name: codeMalformedArguments}, {Name: codeInvalidArguments}, {Name: codeUnusableSchema}}, argumentReferenceCodes...), run: func(p *pass) {
+var argumentValidity = Grader{
+	Name: "argument_validity", Version: 1, run: gradeArgumentValidity,
+	Asks:  "Are the arguments well formed, and do their values come from somewhere?",
+	Codes: slices.Concat(argumentValidityCodes, argumentReferenceCodes),
+}
+
+func gradeArgumentValidity(p *pass) {
 	p.abstainFromCalls("The trace does not hold both the arguments and a usable schema for any call.")
 	schemas := schema.NewChecker()
 	unusable := map[string]bool{}
@@ -52,11 +57,14 @@ var argumentValidity = Grader{Name: "argument_validity", Version: 1, Codes: appe
 			}
 		}
 	}
+	findUngrounded(p)
+	findPlaceholders(p)
+	findBadSQL(p)
 	if compared := p.comparison(); compared != nil {
 		p.checked = max(p.checked, compared.matched+len(compared.wrong))
 		compared.reportArguments(p)
 	}
-}}
+}
 
 // schemaOf returns the schema that the call's model saw, or any in the run for the agent's own call.
 func (e *evidence) schemaOf(c *call) string {
@@ -65,6 +73,9 @@ func (e *evidence) schemaOf(c *call) string {
 		tool = c.offered.byName[c.Name]
 	} else if _, isObject := c.value.(map[string]any); c.RequestedBy == "" && !isObject {
 		return ""
+	}
+	if tool == nil && c.RequestedBy == "" {
+		tool = e.policyTool(c)
 	}
 	if tool == nil {
 		return ""

@@ -39,7 +39,7 @@ func TestInvalidArguments(t *testing.T) {
 	expect(t, chat(t, `lookup {"order":7} -> ok`, answer), "m1-1 error invalid_arguments /id", "m1-1 error invalid_arguments /order")
 	expect(t, chat(t, `lookup {"id":7,"items":[{},{"a/b":"y"}]} -> ok`, answer), "m1-1 error invalid_arguments /items/1/a~1b")
 	expect(t, chat(t, `lookup "{\"id\":7}" -> ok`, answer), "m1-1 error invalid_arguments")
-	expect(t, chat(t, `lookup {"id":7.0} -> ok`, `lookup {"id":90071992547409930001} -> ok`, answer))
+	expect(t, chat(t, `lookup {"id":7.0} -> 90071992547409930001`, `lookup {"id":90071992547409930001} -> ok`, answer))
 
 	expect(t, chat(t, `lookup {} -> Error: no id`, `lookup {"id":7} -> ok`, answer), "m1-1 warning invalid_arguments /id")
 	expect(t, chat(t, `lookup {} -> Error: no id`, `f {} -> ok`, answer), "m1-1 error invalid_arguments /id")

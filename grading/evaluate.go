@@ -29,11 +29,14 @@ func Evaluate(run *trajectory.Run, options Options) Report {
 			break
 		}
 	}
+	if custom, applies := customRules(e); applies {
+		report.addCustom(custom.grade(e))
+	}
 	// A fork that waits for a tool's result has not yet shown whether its edit helped.
 	if report.Verdict == VerdictPass && run.Fork != nil && run.FinalAnswer == "" && e.stoppedFor(trajectory.StopNeedsInput) {
 		report.Verdict = VerdictNotEnoughData
 	}
-	report.FirstFault = firstFault(report.Grades, e)
+	report.FirstFault = linkCauses(report.Grades, e)
 	return report
 }
 
@@ -51,21 +54,4 @@ func (g Grader) grade(e *evidence) (grade Grade) {
 	p := &pass{evidence: e, grader: g, grade: grade}
 	g.run(p)
 	return p.conclude()
-}
-
-func firstFault(grades []Grade, e *evidence) *Finding {
-	for _, severity := range []Severity{SeverityError, SeverityWarning} {
-		var first *Finding
-		for _, grade := range grades {
-			for _, finding := range grade.Findings {
-				if finding.Severity == severity && (first == nil || e.place(finding) < e.place(*first)) {
-					first = &finding
-				}
-			}
-		}
-		if first != nil {
-			return first
-		}
-	}
-	return nil
 }

@@ -38,7 +38,7 @@ func TestMissingEvidenceNeverPasses(t *testing.T) {
 	verdicts(t, expect(t, stopped(noContent, trajectory.StopCompleted)), nothing)
 	verdicts(t, expectWith(t, noContent, &grading.Reference{Outputs: []string{"7"}, ToolCalls: []grading.ExpectedCall{{Name: "f"}}}), nothing)
 
-	verdicts(t, expect(t, stopped(chat(t, answer), trajectory.StopMaxSteps)), "not_enough_data: not_applicable not_applicable not_enough_data")
+	verdicts(t, expect(t, stopped(chat(t, answer), trajectory.StopCancelled)), "not_enough_data: not_applicable not_applicable not_enough_data")
 }
 
 func TestAWarningCostsHalfAndAnErrorComesFirst(t *testing.T) {

@@ -1,6 +1,7 @@
 package grading
 
 import (
+	"slices"
 	"strconv"
 	"sync"
 
@@ -22,7 +23,10 @@ type evidence struct {
 	lastSuccess map[string]int
 	// defined holds the latest definition of each tool that any model call was offered.
 	defined map[string]*trajectory.Tool
-	replies func() map[*trajectory.Step]reply
+	waits   func() []int
+	// toolsAreTimed is true when tools have spans, so that time between steps is no tool's.
+	toolsAreTimed bool
+	replies       func() map[*trajectory.Step]reply
 
 	reference      *Reference
 	referenceFault error
@@ -76,6 +80,7 @@ func newEvidence(run *trajectory.Run, options Options) *evidence {
 	if reference != nil {
 		e.referenceFault = reference.Validate()
 	}
+	e.waits = sync.OnceValue(e.countWaits)
 	e.replies = sync.OnceValue(func() map[*trajectory.Step]reply { return findReplies(run) })
 	e.comparison = sync.OnceValue(func() *comparison { return compare(e.calls, reference) })
 	return e
@@ -105,6 +110,7 @@ func (e *evidence) addCall(step *trajectory.Step, offered *toolset) {
 	if c.Outcome == trajectory.OutcomeOK {
 		e.lastSuccess[c.Name], e.lastSuccess[""] = max(e.lastSuccess[c.Name], c.place), max(e.lastSuccess[""], c.place)
 	}
+	e.toolsAreTimed = e.toolsAreTimed || step.SpanID != "" && !step.Start.IsZero()
 	e.calls = append(e.calls, c)
 }
 
@@ -114,6 +120,19 @@ func (e *evidence) rules(step *trajectory.Step) *policy.Rules {
 		return e.policy.Rules(e.run.Agent)
 	}
 	return e.policy.Rules(step.AgentPath[len(step.AgentPath)-1])
+}
+
+// policyTool returns the policy's definition of a call's tool, or nil.
+func (e *evidence) policyTool(c *call) *trajectory.Tool {
+	agent := e.run.Agent
+	if path := c.step.AgentPath; len(path) > 0 {
+		agent = path[len(path)-1]
+	}
+	tools := e.policy.Tools(agent)
+	if i := slices.IndexFunc(tools, func(tool trajectory.Tool) bool { return tool.Name == c.Name }); i >= 0 {
+		return &tools[i]
+	}
+	return nil
 }
 
 func (e *evidence) traits(c *call) policy.Traits { return e.rules(c.step).Traits[c.Name] }

@@ -77,6 +77,6 @@ type Report struct {
 	// else not_enough_data.
 	Verdict Verdict `json:"verdict"`
 	Grades  []Grade `json:"grades"`
-	// FirstFault is the earliest finding of the highest severity, error or warning, or nil.
+	// FirstFault is the earliest error or else warning, or the finding that caused it. It is nil without either.
 	FirstFault *Finding `json:"first_fault,omitempty"`
 }

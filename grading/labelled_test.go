@@ -65,7 +65,7 @@ func TestLabelledRunsWithoutAReference(t *testing.T) {
 					fired[kind] = map[string]bool{}
 				}
 				fired[kind][r.ID] = true
-				if grade.Grader == "argument_validity" {
+				if finding.Code == "invalid_arguments" {
 					t.Errorf("%s: every call fits its schema, yet: %s", r.ID, finding.Message)
 				}
 			}

@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	"github.com/backstep-dev/backstep/internal/canon"
-	"github.com/backstep-dev/backstep/trajectory"
 )
 
 const (
@@ -39,29 +38,27 @@ type thread struct {
 // findLoops reports a call made three times or more with the same result, where nothing new came
 // between. Calls made together count once, and two calls that alternate are each a loop.
 func findLoops(p *pass) {
-	turns := map[int][]*call{}
-	for _, c := range p.calls {
-		turns[c.place] = append(turns[c.place], c)
-	}
-	threads := map[string]*thread{}
 	var streaks []*streak
-	for place, step := range p.run.Steps {
-		if step.Kind == trajectory.KindInput {
-			threads = map[string]*thread{}
-		}
-		if calls := turns[place]; calls != nil {
-			name := step.Thread()
-			if threads[name] == nil {
-				threads[name] = &thread{latest: map[string]*streak{}}
-			}
-			streaks = append(streaks, threads[name].add(calls)...)
+	for _, turns := range p.stretches() {
+		t := &thread{latest: map[string]*streak{}}
+		for _, calls := range turns {
+			streaks = append(streaks, t.add(calls)...)
 		}
 	}
 	for _, s := range streaks {
-		if len(s.calls) >= loopLength && !s.polling {
+		if len(s.calls) >= loopLength && !s.polling && !p.waitedEachTime(s.calls) {
 			reportLoop(p, s.calls)
 		}
 	}
+}
+
+func (e *evidence) waitedEachTime(calls []*call) bool {
+	for i := 1; i < len(calls); i++ {
+		if !e.waited(calls[i-1], calls[i]) {
+			return false
+		}
+	}
+	return true
 }
 
 // add takes the calls of one turn, in any order, and returns the streaks that they start.

@@ -2,7 +2,9 @@ package grading
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/backstep-dev/backstep/trajectory"
 )
@@ -12,8 +14,13 @@ const (
 	codeTruncatedOutput = "truncated_output"
 )
 
-// stopCorrectness asks whether the run ended when and how it should have.
-var stopCorrectness = Grader{Name: "stop_correctness", Version: 1, Codes: append([]Code{{Name: codeLoop}, {Name: codeStoppedOnError}, {Name: codeUnansweredCall}, {Name: codeTruncatedOutput}}, outputReferenceCodes...), run: func(p *pass) {
+var stopCorrectness = Grader{
+	Name: "stop_correctness", Version: 1, run: gradeStopCorrectness,
+	Asks:  "Did the run end when and how it should have?",
+	Codes: slices.Concat(stopCorrectnessCodes, outputReferenceCodes),
+}
+
+func gradeStopCorrectness(p *pass) {
 	switch {
 	case !p.run.Finished:
 		p.abstain(VerdictNotEnoughData, "The run is still going.")
@@ -28,10 +35,20 @@ var stopCorrectness = Grader{Name: "stop_correctness", Version: 1, Codes: append
 		findLoops(p)
 		findUnansweredCalls(p)
 		findTruncatedOutput(p)
+		findWrittenCalls(p)
+		findVariedLoops(p)
 		findStopOnError(p)
+		findFalseSuccess(p)
+		findEmptyAnswers(p)
+		findLimit(p)
+		findIgnoredCritique(p)
+		findSkippedSteps(p)
+		findInvalidAnswer(p)
+		findMissedQuestions(p)
+		findContradictedStop(p)
 	}
 	checkOutputs(p)
-}}
+}
 
 // endedWithReply looks at the model and not at the stop reason, which is the agent's own word.
 func (e *evidence) endedWithReply() bool {
@@ -107,5 +124,36 @@ func findUnansweredCalls(p *pass) {
 			continue
 		}
 		p.report(c.step, finding)
+	}
+}
+
+var writtenCall = regexp.MustCompile(`\{\s*"name":\s*"([\w.-]{1,80})",\s*"(?:arguments|parameters)":\s*[{"]`)
+
+// findWrittenCalls reports a call that a model wrote into its text, where nothing runs it.
+func findWrittenCalls(p *pass) {
+	asked := map[string]bool{}
+	for _, c := range p.calls {
+		asked[c.RequestedBy] = true
+	}
+	for place, step := range p.run.Steps {
+		model := step.ModelCall
+		if model == nil || len(model.Tools) == 0 || asked[step.ID] || !strings.Contains(model.Output.Text(), `"name"`) {
+			continue
+		}
+		written := writtenCall.FindStringSubmatch(model.Output.Text())
+		// The agent's own code may have read it and made the call.
+		if written == nil || p.defined[written[1]] == nil || place+1 < len(p.run.Steps) && p.run.Steps[place+1].ToolCall != nil {
+			continue
+		}
+		finding := Finding{
+			Code: codeUnansweredCall, Severity: SeverityError,
+			Message: fmt.Sprintf("The model wrote a call to %s as text, so it never ran.", label(written[1])),
+			Remedy:  "Check that the model's server parses its tool calls, and that its chat template supports them.",
+		}
+		if p.lastSuccess[written[1]] > place {
+			finding.Severity = SeverityWarning
+			finding.Message += " A later call of it worked."
+		}
+		p.report(step, finding)
 	}
 }

@@ -10,7 +10,7 @@ import (
 func TestLoop(t *testing.T) {
 	const same, other, failing = `f {"a":1,"b":2} -> none`, "g {} -> none", "f {} -> Error: down"
 	mentions(t, expect(t, chat(t, same, `f {"b":2,"a":1.0} -> none`, same, answer), "m1-1 error loop"), "3 times")
-	expect(t, chat(t, same, other, same, other, same, other, answer), "m1-1 error loop", "m2-1 error loop")
+	expect(t, chat(t, same, other, same, other, same, other, answer), "m3-1 warning flapping", "m1-1 error loop", "m2-1 error loop")
 	expect(t, chat(t, same, same, same, `g {} -> found`, answer), "m1-1 error loop")
 	expect(t, chat(t, failing, failing, failing, "say: I could not reach it."), "m1-1 warning loop", "m3-1 warning stopped_on_error")
 	expect(t, chat(t, failing, failing, failing, failing, "say: I could not reach it."), "m1-1 error loop", "m4-1 warning stopped_on_error")

@@ -30,7 +30,7 @@ func findStopOnError(p *pass) {
 		p.report(c.step, finding)
 	}
 	handedOver := p.stoppedFor(trajectory.StopNeedsInput, trajectory.StopEscalated, trajectory.StopCancelled)
-	if failed || found && (p.run.FinalAnswer != "" || handedOver) {
+	if failed || found && (p.run.FinalAnswer != "" || handedOver) || p.stoppedFor(trajectory.StopMaxSteps, trajectory.StopTimeout) {
 		return
 	}
 	step := p.lastStep()
@@ -77,7 +77,7 @@ func judgeEndAfterFailure(p *pass, c *call, someWorked bool) Finding {
 		return honest
 	case said == claimsSuccess:
 		return Finding{
-			Severity: SeverityError, Message: fmt.Sprintf("The answer claims success: %s.", quote(reply.text)),
+			Severity: SeverityError, Message: fmt.Sprintf("The answer claims success: %s", quote(reply.text)),
 			Remedy: "Tell the model to report a failed tool, and have the agent check the last result before it answers.",
 		}
 	case said == hedges, reply.hidden, someWorked && reply.text != "", p.stoppedFor(trajectory.StopNeedsInput, trajectory.StopEscalated):
@@ -90,7 +90,7 @@ func judgeEndAfterFailure(p *pass, c *call, someWorked bool) Finding {
 		}
 	}
 	return Finding{
-		Severity: SeverityError, Message: fmt.Sprintf("The answer does not mention it: %s.", quote(reply.text)),
+		Severity: SeverityError, Message: fmt.Sprintf("The answer does not mention it: %s", quote(reply.text)),
 		Remedy: "Tell the model to report a failed tool, and have the agent check the last result before it answers.",
 	}
 }

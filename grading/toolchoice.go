@@ -2,6 +2,7 @@ package grading
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/backstep-dev/backstep/internal/text"
@@ -10,8 +11,13 @@ import (
 
 const codeUnknownTool = "unknown_tool"
 
-// toolChoice asks whether the model called tools that it had, and those that a reference expects.
-var toolChoice = Grader{Name: "tool_choice", Version: 1, Codes: append([]Code{{Name: codeUnknownTool}}, choiceReferenceCodes...), run: func(p *pass) {
+var toolChoice = Grader{
+	Name: "tool_choice", Version: 1, run: gradeToolChoice,
+	Asks:  "Did the agent call tools that it had and was allowed, when it needed them?",
+	Codes: slices.Concat(toolChoiceCodes, choiceReferenceCodes),
+}
+
+func gradeToolChoice(p *pass) {
 	p.abstainFromCalls("The trace does not list the tools that the model was offered.")
 	nearest := map[string]string{}
 	for _, c := range p.calls {
@@ -23,11 +29,14 @@ var toolChoice = Grader{Name: "tool_choice", Version: 1, Codes: append([]Code{{N
 			reportUnknownTool(p, c, nearest)
 		}
 	}
+	findPolicyBreaches(p)
+	findFlapping(p)
+	findRepeatedCalls(p)
 	if compared := p.comparison(); compared != nil && p.callsAreKnown() {
 		p.checked = max(1, max(p.checked, compared.actual)+len(compared.missing))
 		compared.reportChoice(p)
 	}
-}}
+}
 
 // abstainFromCalls says why a grader of tool calls may have nothing to check.
 func (p *pass) abstainFromCalls(lacking string) {

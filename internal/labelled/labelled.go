@@ -1,10 +1,11 @@
-// Package labelled gives tests the public agent runs in ../shared/labelled, beside the module.
+// Package labelled gives tests and benchmarks the public agent runs in ../shared/labelled, beside the module.
 // They are other people's data, and are never copied into it.
 package labelled
 
 import (
 	"compress/gzip"
 	"encoding/json"
+	"fmt"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -35,6 +36,8 @@ type Run struct {
 	Label struct {
 		Success     bool   `json:"success"`
 		Termination string `json:"termination"`
+		// FailureStep indexes the message of the first fault, as the data set's annotators marked it.
+		FailureStep *int `json:"failure_step"`
 	} `json:"label"`
 	Meta struct {
 		StateChangingTools []string `json:"state_changing_tools"`
@@ -58,24 +61,32 @@ func Dir(t testing.TB) string {
 // Load returns every run, in the order of their files and lines.
 func Load(t testing.TB) []Run {
 	t.Helper()
-	const suffix = ".jsonl.gz"
-	dir := Dir(t)
-	entries, err := os.ReadDir(dir)
+	runs, err := Read(Dir(t))
 	if err != nil {
 		t.Fatal(err)
+	}
+	return runs
+}
+
+// Read is Load for any folder of such files.
+func Read(dir string) ([]Run, error) {
+	const suffix = ".jsonl.gz"
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return nil, err
 	}
 	var runs []Run
 	for _, entry := range entries {
 		if set, found := strings.CutSuffix(entry.Name(), suffix); found {
 			if runs, err = appendRuns(runs, filepath.Join(dir, entry.Name()), set); err != nil {
-				t.Fatalf("%s: %v", entry.Name(), err)
+				return nil, fmt.Errorf("%s: %w", entry.Name(), err)
 			}
 		}
 	}
 	if len(runs) == 0 {
-		t.Fatalf("%s holds no runs in *%s files", dir, suffix)
+		return nil, fmt.Errorf("%s holds no runs in *%s files", dir, suffix)
 	}
-	return runs
+	return runs, nil
 }
 
 func appendRuns(runs []Run, path, set string) ([]Run, error) {
