@@ -15,13 +15,11 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/encoding/protojson"
-	"google.golang.org/protobuf/proto"
 
 	gateway "github.com/backstep-dev/backstep/api/internal/gateway"
 	"github.com/backstep-dev/backstep/api/internal/wire"
 	"github.com/backstep-dev/backstep/grading"
 	"github.com/backstep-dev/backstep/internal/canon"
-	"github.com/backstep-dev/backstep/internal/text"
 	pb "github.com/backstep-dev/backstep/proto/backstep/v1"
 )
 
@@ -116,23 +114,6 @@ func adaptReference(request map[string]any) error {
 	data, err := protojson.Marshal(wire.Reference(reference))
 	request["reference"] = json.RawMessage(data)
 	return err
-}
-
-// keepKnown drops the fields that a record has for other programs, such as a benchmark's labels.
-// A near miss of one of ours stays, to be refused: ignoring a typo would give a wrong grade.
-func keepKnown(value any, like proto.Message) map[string]any {
-	var known []string
-	fields := like.ProtoReflect().Descriptor().Fields()
-	for i := range fields.Len() {
-		known = append(known, string(fields.Get(i).Name()))
-	}
-	object := objectOf(value)
-	for key := range object {
-		if text.TypoOf(key, known) == "" {
-			delete(object, key)
-		}
-	}
-	return object
 }
 
 // asText turns a field that holds plain JSON into its text, which no Struct can round.
