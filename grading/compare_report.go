@@ -79,7 +79,22 @@ func (r *comparison) whereMissing(e *evidence, want *expectation, stands *standI
 	if i := slices.IndexFunc(r.inOrder, func(pair callPair) bool { return pair.want.index > want.index }); i >= 0 {
 		return r.inOrder[i].got.step, fmt.Sprintf(" It belongs before this call to %s.", label(r.inOrder[i].got.Name))
 	}
-	return e.lastStep(), ""
+	return lastChance(e), ""
+}
+
+// lastChance is the end of the run or, where the user had the last word, the agent's reply before it.
+func lastChance(e *evidence) *trajectory.Step {
+	userSpoke := false
+	for _, step := range slices.Backward(e.run.Steps) {
+		if userSpoke && step.ModelCall != nil {
+			return step
+		}
+		if step.Kind != trajectory.KindInput && step.Kind != trajectory.KindStop {
+			break
+		}
+		userSpoke = userSpoke || step.Kind == trajectory.KindInput
+	}
+	return e.lastStep()
 }
 
 func describeRejection(got *madeCall) string {

@@ -37,7 +37,7 @@ func checkOutputs(p *pass) {
 		if figures == nil {
 			figures = figuresByShape(p.run)
 		}
-		step, finding := p.lastStep(), Finding{
+		step, finding := lastChance(p.evidence), Finding{
 			Code: codeMissingOutput, Severity: SeverityError, Expected: canon.Marshal(output),
 			Message: fmt.Sprintf("The agent never said %s.", quote(output)),
 		}
