@@ -35,3 +35,12 @@ http:
       get: /api/v1/runs/{run_id}/replays
     - selector: backstep.v1.ReplayService.CheckReplay
       get: /api/v1/runs/{run_id}/steps/{step_id}/replay
+    - selector: backstep.v1.PolicyService.DraftPolicy
+      post: /api/v1/policy:draft
+      body: "*"
+    - selector: backstep.v1.PolicyService.TryPolicy
+      post: /api/v1/policy:try
+      body: "*"
+    - selector: backstep.v1.PolicyService.RegradeRuns
+      post: /api/v1/runs:regrade
+      body: "*"
