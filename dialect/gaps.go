@@ -35,7 +35,7 @@ func coverageOf(steps []*trajectory.Step) coverage {
 		if call := step.ModelCall; call != nil {
 			c.models++
 			c.withContent += oneIf(holdsParts(call.Input))
-			c.withUsage += oneIf(call.Usage.Input != nil || step.Error != "" || step.Origin == trajectory.OriginRecorded)
+			c.withUsage += oneIf(call.Usage.Input != nil && call.Usage.Output != nil || step.Error != "" || step.Origin == trajectory.OriginRecorded)
 			c.withSchemas += oneIf(slices.ContainsFunc(call.Tools, func(tool trajectory.Tool) bool { return tool.Schema != "" }))
 		}
 		if call := step.ToolCall; call != nil {
@@ -86,7 +86,7 @@ func (a *assembly) gaps(hasSteps bool) []trajectory.Gap {
 		"Tools have no spans, so their durations are unknown and a result shows only in the next prompt. If the run ends on a call, stop_correctness and a replay lack its result.",
 		"Wrap each tool in a span with gen_ai.operation.name=execute_tool.")
 	note(c.withUsage < c.models, gapUsage,
-		fmt.Sprintf("%d of %d model calls report no token counts, so the totals leave them out and the cost is unknown.", c.models-c.withUsage, c.models),
+		fmt.Sprintf("%d of %d model calls lack a token count, so the totals are too low and the cost is unknown.", c.models-c.withUsage, c.models),
 		`Record gen_ai.usage.input_tokens and output_tokens. For a stream from OpenAI, pass stream_options={"include_usage": true}.`)
 	note(dropped > 0, gapDropped,
 		fmt.Sprintf("The exporter dropped %d attributes or events, so grades and replays may rest on incomplete prompts and tools.", dropped),

@@ -216,6 +216,13 @@ func TestEndings(t *testing.T) {
 		{name: "ending on an action", lines: talk("transfer_to_person {} -> ok")},
 		{name: "text that the trace lost", lines: talk("say: "), change: func(run *trajectory.Run) { run.Steps[1].ModelCall.Usage.Output = new(int64(80)) }},
 	})
+	checkConduct(t, "stopped_early", "", []conduct{
+		{name: "a promise", lines: talk("get_order {} -> open", "say: It is open. I will now cancel it."), want: "m2 error"},
+		{name: "kept in the next turn", lines: talk("say: Let me check that for you.", "user: OK", "get_order {} -> open", goodbye)},
+		{name: "on a condition", lines: talk("say: Once you confirm, we are set. I will proceed right away.")},
+		{name: "after a transfer", lines: talk("transfer_to_person {} -> ok", "say: You are being transferred. Please hold on.")},
+		{name: "a pleasantry", lines: talk("say: It has shipped. Let me know how it goes.")},
+	})
 	checkConduct(t, "limit_reached", "", []conduct{
 		{name: "reported", lines: talk("f {} -> ok"), change: endsAs(trajectory.StopBudget, true), want: "stop error"},
 		{name: "disguised", lines: talk("say: Agent stopped due to iteration limit or time limit."), want: "stop error"},

@@ -1,5 +1,7 @@
 package grading
 
+//go:generate go run ./internal/docgen
+
 import "slices"
 
 // Grader is one named judgement of a run, with its documentation.

@@ -133,6 +133,13 @@ var stopCorrectnessCodes = []Code{{
 	Remedy:   "Retry an empty reply, and end every run with a model call that offers no tools.",
 	Wrong:    "The agent returns its result in a way that the trace does not hold.",
 }, {
+	Name:     codeStoppedEarly,
+	Meaning:  "The agent ended its turn by saying that it was about to act, and never called a tool again.",
+	Severity: "Error.",
+	Example:  "The last reply is \"Let me check that for you.\"",
+	Remedy:   "Tell the model to make the call in the same reply, or send such a reply back to it instead of ending the turn.",
+	Wrong:    "The work goes on in a later run. The wording is read in English only.",
+}, {
 	Name:     codeTruncatedOutput,
 	Meaning:  "A reply hit its token limit.",
 	Severity: "Error for the last reply, and warning for an earlier one.",

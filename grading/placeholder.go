@@ -20,8 +20,8 @@ var (
 	// placeholder matches a whole value that stands in for one. Markup such as <div> has a single word.
 	placeholder = regexp.MustCompile(`(?i)^(?:<[a-z]+[ _-][\w -]+>|<(?:id|name|email|date|url|value|token|key)>|\{\{ *[\w. ]+ *\}\}|\{[a-z]+_\w+\}|\[[a-z]+[ _][a-z_ ]+\]` +
 		`|(?:your|insert|enter)[_-]\w+|\w+_here|\w*placeholder\w*|x{3,}|\?{3,})$`)
-	// standIn matches words that can be a real value, but not of an id.
-	standIn = regexp.MustCompile(`(?i)^(?:unknown|n/?a|none|null|undefined|todo|tbd|string|example|not[ _]provided|missing|\.\.\.)$`)
+	// nonValue matches words that can be a real value, but not of an id.
+	nonValue = regexp.MustCompile(`(?i)^(?:unknown|n/?a|none|null|undefined|todo|tbd|string|example|not[ _]provided|missing|\.\.\.)$`)
 	// templateGap matches the gap of a template in a longer text.
 	templateGap = regexp.MustCompile(`(?i)\[(?:(?:your|insert|recipient|customer|user|client)(?:'s)? [a-z ]{2,30})\]`)
 )
@@ -81,7 +81,7 @@ func placeholderIn(text, name string, isIdentifier bool) string {
 		return ""
 	case slices.ContainsFunc(nameWords(name), func(word string) bool { return literalWords[word] }):
 		return ""
-	case isPlaceholder(text), isIdentifier && (standIn.MatchString(text) || text == name):
+	case isPlaceholder(text), isIdentifier && (nonValue.MatchString(text) || text == name):
 		return text
 	case strings.Contains(text, "["):
 		return templateGap.FindString(text)
@@ -111,7 +111,7 @@ func (e *evidence) userWords() func(string) bool {
 	answers := map[string]bool{}
 	return func(text string) bool {
 		if _, asked := answers[text]; !asked && len(answers) < mostQuestions {
-			answers[text] = !standIn.MatchString(text) && strings.Contains(said.String(), text)
+			answers[text] = !nonValue.MatchString(text) && strings.Contains(said.String(), text)
 		}
 		return answers[text]
 	}

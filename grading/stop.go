@@ -40,6 +40,7 @@ func gradeStopCorrectness(p *pass) {
 		findStopOnError(p)
 		findFalseSuccess(p)
 		findEmptyAnswers(p)
+		findUnkeptPromise(p)
 		findLimit(p)
 		findIgnoredCritique(p)
 		findSkippedSteps(p)
