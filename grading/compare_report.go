@@ -54,9 +54,9 @@ func (r *comparison) reportChoice(p *pass) {
 		return
 	}
 	if len(r.missing) > 0 {
-		stands := newStandIns(p.evidence, r)
+		standIns, end := r.standIns(p.evidence), lastChance(p.evidence)
 		for _, want := range r.missing {
-			step, why := r.whereMissing(p.evidence, want, stands)
+			step, why := r.whereMissing(want, standIns[want], end)
 			p.report(step, Finding{
 				Code: codeMissingCall, Severity: SeverityError, Expected: want.forms[0].value.json(),
 				Message: fmt.Sprintf("The reference expects a call that the run did not make: %s.%s", want.describe(), why),
@@ -66,12 +66,12 @@ func (r *comparison) reportChoice(p *pass) {
 }
 
 // whereMissing returns the step at which a call should have been made, and a sentence on why there.
-func (r *comparison) whereMissing(e *evidence, want *expectation, stands *standIns) (*trajectory.Step, string) {
-	switch got, fits := stands.find(want); {
+func (r *comparison) whereMissing(want *expectation, instead standInCall, end *trajectory.Step) (*trajectory.Step, string) {
+	switch got := instead.got; {
 	case got == nil:
 	case !got.Outcome.Rejected():
 		return got.step, fmt.Sprintf(" It called %s instead.", label(got.Name))
-	case fits:
+	case instead.fits:
 		return got.step, " It tried that very call, which " + describeRejection(got)
 	default:
 		return got.step, fmt.Sprintf(" It tried %s instead, which %s", describeCall(got.Name, got.arguments), describeRejection(got))
@@ -79,7 +79,7 @@ func (r *comparison) whereMissing(e *evidence, want *expectation, stands *standI
 	if i := slices.IndexFunc(r.inOrder, func(pair callPair) bool { return pair.want.index > want.index }); i >= 0 {
 		return r.inOrder[i].got.step, fmt.Sprintf(" It belongs before this call to %s.", label(r.inOrder[i].got.Name))
 	}
-	return lastChance(e), ""
+	return end, ""
 }
 
 // lastChance is the end of the run or, where the user had the last word, the agent's reply before it.

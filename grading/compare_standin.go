@@ -1,26 +1,63 @@
 package grading
 
 import (
+	"cmp"
+	"math"
 	"slices"
 	"strings"
 	"unicode"
 )
 
-// standIns are the calls that a run may have made in place of an expected one: those that were
-// unexpected or rejected.
-type standIns struct {
-	evidence *evidence
-	work     matchingWork
-	calls    []*madeCall
-	// byTool and byScalar list indexes into calls, earliest first.
-	byTool, byScalar map[string][]int
+// standInCall is an unexpected or rejected call that a run evidently made in place of an expected one.
+type standInCall struct {
+	got *madeCall
+	// fits is set for the expected call itself, rejected.
+	fits bool
 }
 
 // maxStandIns bounds the calls that are looked at for each tool and for each scalar.
 const maxStandIns = 50
 
-func newStandIns(e *evidence, r *comparison) *standIns {
-	s := &standIns{evidence: e, calls: slices.Concat(r.unexpected, r.rejected), byTool: map[string][]int{}, byScalar: map[string][]int{}}
+// standIns finds the call, if any, that took each missing call's place. The closest claims are
+// settled first, and a call stands for one missing call, however often it was made.
+func (r *comparison) standIns(e *evidence) map[*expectation]standInCall {
+	finder := newStandInFinder(e, r)
+	var claims []standInClaim
+	for i, want := range r.missing {
+		claims = append(claims, finder.claims(i, want.forms[0])...)
+	}
+	slices.SortFunc(claims, func(a, b standInClaim) int {
+		return cmp.Or(cmp.Compare(b.closeness, a.closeness), cmp.Compare(a.call, b.call), cmp.Compare(a.missing, b.missing))
+	})
+	found, used := map[*expectation]standInCall{}, map[string]bool{}
+	for _, claim := range claims {
+		if want, got := r.missing[claim.missing], finder.calls[claim.call]; found[want].got == nil && !used[got.key] {
+			found[want], used[got.key] = standInCall{got, claim.closeness == math.MaxInt}, true
+		}
+	}
+	return found
+}
+
+type standInClaim struct {
+	missing, call int
+	// closeness counts the values in common, and the tool as one more. It is MaxInt for a call that fits.
+	closeness int
+}
+
+type standInFinder struct {
+	evidence *evidence
+	work     matchingWork
+	// calls are in the run's order. byTool and byScalar list indexes into them.
+	calls            []*madeCall
+	byTool, byScalar map[string][]int
+	missingTools     map[string]bool
+}
+
+func newStandInFinder(e *evidence, r *comparison) *standInFinder {
+	s := &standInFinder{
+		evidence: e, calls: slices.Concat(r.unexpected, r.rejected),
+		byTool: map[string][]int{}, byScalar: map[string][]int{}, missingTools: map[string]bool{},
+	}
 	slices.SortStableFunc(s.calls, (*madeCall).before)
 	note := func(lists map[string][]int, key string, i int) {
 		if list := lists[key]; len(list) < maxStandIns && !slices.Contains(list, i) {
@@ -31,18 +68,19 @@ func newStandIns(e *evidence, r *comparison) *standIns {
 		note(s.byTool, got.Name, i)
 		got.arguments.eachScalar(func(scalar *argumentValue) { note(s.byScalar, scalar.looseKey, i) })
 	}
+	for _, want := range r.missing {
+		s.missingTools[want.forms[0].name] = true
+	}
 	return s
 }
 
-// find returns the call that evidently took an expected one's place, or nil, and whether it is that
-// very call. Else it is the earliest that has the most values in common, provided that it has the
-// same tool, an identifier in common, or most of the expected values.
-func (s *standIns) find(want *expectation) (found *madeCall, fits bool) {
-	form := want.forms[0]
+// claims lists the calls that have a missing call's tool, one of its identifiers, or most of its values.
+func (s *standInFinder) claims(missing int, form *expectedForm) []standInClaim {
+	var claims []standInClaim
 	shared, related, seen := map[int]int{}, map[int]bool{}, map[string]bool{}
 	for _, i := range s.byTool[form.name] {
-		if got := s.calls[i]; form.takesAnything() || s.work.fits(form.value, got.arguments, form.scope) {
-			return got, true
+		if form.takesAnything() || s.work.fits(form.value, s.calls[i].arguments, form.scope) {
+			claims = append(claims, standInClaim{missing, i, math.MaxInt})
 		}
 		shared[i], related[i] = 1, true
 	}
@@ -56,27 +94,22 @@ func (s *standIns) find(want *expectation) (found *madeCall, fits bool) {
 			related[i] = related[i] || scalar.identifies()
 		}
 	})
-	best := -1
 	for i, count := range shared {
-		// A rejected call that the run went on to get right was an attempt at that later call.
-		if got := s.calls[i]; !related[i] && 2*count <= len(seen) || got.Outcome.Rejected() && s.evidence.corrected(got.call, got.Name) {
-			continue
-		}
-		if best < 0 || count > shared[best] || count == shared[best] && i < best {
-			best = i
+		got := s.calls[i]
+		// A rejected call may have been a try at a later call that worked, or at another missing one.
+		triedAnother := got.Outcome.Rejected() && (s.evidence.corrected(got.call, got.Name) || got.Name != form.name && s.missingTools[got.Name])
+		if (related[i] || 2*count > len(seen)) && !triedAnother {
+			claims = append(claims, standInClaim{missing, i, count})
 		}
 	}
-	if best < 0 {
-		return nil, false
-	}
-	return s.calls[best], false
+	return claims
 }
 
 // identifies reports whether a scalar is unlikely to occur in two calls by chance.
 func (v *argumentValue) identifies() bool {
 	const shortest = 3
-	digits, _, _ := strings.Cut(v.key, "e")
 	if v.kind == argumentNumber {
+		digits, _, _ := strings.Cut(v.key, "e")
 		return len(digits) > shortest
 	}
 	return len(v.key) >= shortest && strings.ContainsFunc(v.key, unicode.IsDigit) && !strings.ContainsFunc(v.key, unicode.IsSpace)

@@ -51,6 +51,7 @@ var (
 		Severity: "An error.",
 		Example:  "The reference expects `1250.00`, and the agent says \"Your refund is $1,205.00.\"",
 		Remedy:   "Check that the agent found this, and that its prompt asks it to tell the user.",
-		Wrong:    "The agent may have said it in other words, such as \"ten\" for `10`. A short output is also found inside a longer one: `10` in \"2010\".",
+		Wrong: "The agent may have said it in other words, such as \"ten\" for `10`. A short output is also found inside a longer one: `10` in \"2010\". " +
+			"The figure of the same form may be about something else.",
 	}}
 )

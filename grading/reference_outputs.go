@@ -35,7 +35,7 @@ func checkOutputs(p *pass) {
 			continue
 		}
 		if figures == nil {
-			figures = figuresByShape(p.run)
+			figures = figuresByShape(p.run, p.reference.Outputs)
 		}
 		step, finding := lastChance(p.evidence), Finding{
 			Code: codeMissingOutput, Severity: SeverityError, Expected: canon.Marshal(output),
@@ -55,12 +55,19 @@ type saidFigure struct {
 	step *trajectory.Step
 }
 
-var figurePattern = regexp.MustCompile(`[\pL\d_]+(?:[.:/-][\pL\d_]+)*`)
+var (
+	figurePattern = regexp.MustCompile(`[\pL\d_]+(?:[.:/-][\pL\d_]+)*`)
+	// commonFigure is a lone digit or a year, which a reply holds for many reasons.
+	commonFigure = regexp.MustCompile(`^(?:\d|(?:19|20)\d\d)$`)
+)
 
 // figuresByShape returns the figure that the agent gave in each shape, and nil where it gave several.
-// A lone digit is too common to count.
-func figuresByShape(run *trajectory.Run) map[string]*saidFigure {
-	figures := map[string]*saidFigure{}
+// It leaves out those that were expected.
+func figuresByShape(run *trajectory.Run, outputs []string) map[string]*saidFigure {
+	figures, expected := map[string]*saidFigure{}, map[string]bool{}
+	for _, output := range outputs {
+		expected[foldOutput(output)] = true
+	}
 	for _, step := range run.Steps {
 		if step.ModelCall == nil || step.ModelCall.Output == nil {
 			continue
@@ -72,7 +79,7 @@ func figuresByShape(run *trajectory.Run) map[string]*saidFigure {
 			for _, figure := range figurePattern.FindAllString(foldOutput(word), -1) {
 				shape := figureShape(figure)
 				switch first, seen := figures[shape]; {
-				case len(figure) < 2 || !strings.Contains(shape, "0"):
+				case !strings.Contains(shape, "0") || expected[figure] || commonFigure.MatchString(figure):
 				case !seen:
 					figures[shape] = &saidFigure{figure, step}
 				case first != nil && first.text != figure:

@@ -225,6 +225,10 @@ func TestAMissingCallIsShownWhereItWasReplaced(t *testing.T) {
 	against(t, chat(t, `g {"id":"A-17"} -> ok`, answer), matched(grading.MatchSuperset, expected), "stop missing_call")
 	against(t, chat(t, `f {"order":"B"} -> Error: no`, `f {"order":"B-20"} -> ok`, answer), calls(expected, `f {"order":"B-20"}`), "stop missing_call")
 
+	// One try, however often it is made, stands for the one call that it is most like.
+	const try = `f {"order":"A-17","note":"soon"} -> Error: no`
+	against(t, chat(t, try, try, answer), calls(`f {"order":"A-17"}`, expected, `g {"order":"A-17"}`), "m1-1 missing_call", "stop missing_call", "stop missing_call")
+
 	against(t, chat(t, answer, "user: Thanks."), calls(expected), "m1 missing_call")
 }
 
@@ -239,6 +243,7 @@ func TestOutputs(t *testing.T) {
 	}
 	found := referenceFindings(against(t, run, says("1,520"), "m2 missing_output"))[0]
 	equal(t, found.Expected+" "+found.Actual, `"1,520" "1250"`)
+	against(t, chat(t, "say: It was 1250 in May 2024.", "user: Well?", answer), says("1250", "1520"), "stop missing_output")
 	against(t, chat(t, "say: It is 1250 or 1300.", "user: Well?", answer), says("1520"), "stop missing_output")
 }
 
