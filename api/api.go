@@ -42,15 +42,17 @@ type Options struct {
 
 // Server holds the services.
 type Server struct {
-	runs    *runService
-	grades  *gradeService
-	replays *replayService
+	runs     *runService
+	grades   *gradeService
+	replays  *replayService
+	policies *policyService
 }
 
 // New returns the services. Replays that an earlier process left running are marked as failed.
 func New(ctx context.Context, options Options) (*Server, error) {
 	loader := newLoader(options)
 	s := &Server{runs: &runService{loader: loader}, grades: &gradeService{loader: loader}, replays: newReplayService(loader)}
+	s.policies = &policyService{runService: s.runs}
 	return s, s.replays.failAbandoned(ctx)
 }
 
@@ -69,6 +71,7 @@ func (s *Server) GRPCServer() *grpc.Server {
 	pb.RegisterRunServiceServer(server, s.runs)
 	pb.RegisterGradeServiceServer(server, s.grades)
 	pb.RegisterReplayServiceServer(server, s.replays)
+	pb.RegisterPolicyServiceServer(server, s.policies)
 	return server
 }
 

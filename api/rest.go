@@ -35,6 +35,7 @@ func (s *Server) Handler(ctx context.Context) (http.Handler, error) {
 		gateway.RegisterRunServiceHandlerServer(ctx, routes, s.runs),
 		gateway.RegisterGradeServiceHandlerServer(ctx, routes, s.grades),
 		gateway.RegisterReplayServiceHandlerServer(ctx, routes, s.replays),
+		gateway.RegisterPolicyServiceHandlerServer(ctx, routes, s.policies),
 	); err != nil {
 		return nil, err
 	}

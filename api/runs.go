@@ -24,12 +24,29 @@ type runService struct {
 }
 
 func (s *runService) ListRuns(ctx context.Context, request *pb.ListRunsRequest) (*pb.ListRunsResponse, error) {
+	query, err := s.query(ctx, request)
+	if err != nil {
+		return nil, err
+	}
+	page, err := s.Store.Runs(ctx, query)
+	if err != nil {
+		return nil, s.storeError(err)
+	}
+	response := &pb.ListRunsResponse{NextPageToken: page.NextPageToken, TotalSize: wire.Count(page.Total), Project: query.Project}
+	for _, summary := range page.Runs {
+		response.Runs = append(response.Runs, wire.Summary(summary))
+	}
+	return response, nil
+}
+
+// query checks the filters of a list.
+func (s *runService) query(ctx context.Context, request *pb.ListRunsRequest) (store.RunQuery, error) {
 	if request.GetPageSize() < 0 {
-		return nil, invalid("page_size is negative")
+		return store.RunQuery{}, invalid("page_size is negative")
 	}
 	project, err := s.listedProject(ctx, request.GetProject())
 	if err != nil {
-		return nil, err
+		return store.RunQuery{}, err
 	}
 	query := store.RunQuery{
 		Project: project, Verdict: wire.VerdictOf(request.GetVerdict()), Agent: request.GetAgent(),
@@ -42,19 +59,11 @@ func (s *runService) ListRuns(ctx context.Context, request *pb.ListRunsRequest) 
 	if request.GetParentRunId() != "" {
 		parent, err := parseRunID(request.GetParentRunId())
 		if err != nil {
-			return nil, err
+			return store.RunQuery{}, err
 		}
 		query.ParentRunID = parent.String()
 	}
-	page, err := s.Store.Runs(ctx, query)
-	if err != nil {
-		return nil, s.storeError(err)
-	}
-	response := &pb.ListRunsResponse{NextPageToken: page.NextPageToken, TotalSize: wire.Count(page.Total), Project: project}
-	for _, summary := range page.Runs {
-		response.Runs = append(response.Runs, wire.Summary(summary))
-	}
-	return response, nil
+	return query, nil
 }
 
 // listedProject picks the first of a request's projects that has any run, or else the last.

@@ -123,12 +123,18 @@ func (s *Store) Settle(ctx context.Context, settlements []Settlement) error {
 		}
 	}
 	// The writes are guarded apart: nothing is cleared until the guard has vouched for the summaries.
-	if len(summaries) > 0 {
-		if err := s.write(ctx, "write summaries", func(ctx context.Context) error { return s.insertRuns(ctx, summaries) }); err != nil {
-			return err
-		}
+	if err := s.PutSummaries(ctx, summaries); err != nil {
+		return err
 	}
 	return s.write(ctx, "clear pending traces", func(ctx context.Context) error { return s.insertPending(ctx, rows) })
+}
+
+// PutSummaries lists each summary, unless its run has one with a higher version.
+func (s *Store) PutSummaries(ctx context.Context, summaries []*Summary) error {
+	if len(summaries) == 0 {
+		return nil
+	}
+	return s.write(ctx, "write summaries", func(ctx context.Context) error { return s.insertRuns(ctx, summaries) })
 }
 
 func (s *Store) insertPending(ctx context.Context, pending []pendingRow) error {

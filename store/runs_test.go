@@ -71,6 +71,39 @@ func TestASummaryComesBackAsItWent(t *testing.T) {
 	})
 }
 
+func TestARegradeBeatsAStaleSettlerAndLosesToNewerSpans(t *testing.T) {
+	t.Parallel()
+	s := open(t, testengine.DSN(t))
+	settled := func(records int, finished bool, policy string) *Summary {
+		trace := &Trace{Records: records, FirstReceived: noon}
+		trace.ID = traceID(1)
+		return Summarize(DefaultProject, trace, &trajectory.Run{Finished: finished}, grading.Report{Grades: []grading.Grade{{Version: 2, PolicyVersion: policy}}})
+	}
+	listed := func(want string) *Summary {
+		t.Helper()
+		run := s.list(t, RunQuery{}, 1).Runs[0]
+		if grade := run.Report.Grades[0]; grade.PolicyVersion != want || grade.Version != 2 {
+			t.Errorf("the listed grade is %+v, want that of %s", grade, want)
+		}
+		return run
+	}
+	regrade := func(over *Summary, records int, policy string) {
+		summary := settled(records, over.Finished, policy)
+		summary.Supersede(over)
+		must(t, s.PutSummaries(t.Context(), []*Summary{summary}))
+	}
+	s.put(t, settled(3, false, "old"))
+	regrade(listed("old"), 3, "new")
+	s.put(t, settled(3, false, "stale"))
+	regrade(listed("new"), 3, "newer")
+	running := listed("newer")
+	s.put(t, settled(3, true, "ended"))
+	regrade(running, 3, "slow")
+	regrade(listed("ended"), 4, "ahead of the settler")
+	s.put(t, settled(4, true, "late span"))
+	listed("late span")
+}
+
 func TestFiltersSeeOnlyTheLatestVersion(t *testing.T) {
 	t.Parallel()
 	s := open(t, testengine.DSN(t))
@@ -131,7 +164,7 @@ func TestSummarizeCutsWhatIsLong(t *testing.T) {
 		findings = append(findings, grading.Finding{StepID: fmt.Sprint(i)})
 	}
 	got := Summarize("p", &Trace{Records: 7}, run, grading.Report{Grades: []grading.Grade{{Findings: findings}}, FirstFault: &findings[50]})
-	if got.Version != 15 || got.Agent != "a\uFFFDb" || got.Input != "x"+strings.Repeat("😀", 1023) || got.StepCount != 100 || len(got.StepKinds) != 64 {
+	if got.Version != 15<<regradeBits || got.Agent != "a\uFFFDb" || got.Input != "x"+strings.Repeat("😀", 1023) || got.StepCount != 100 || len(got.StepKinds) != 64 {
 		t.Errorf("got %+v", got)
 	}
 	if kept := got.Report.Grades[0].Findings; len(kept) != 20 || kept[19].StepID != "50" || findings[19].StepID != "19" {

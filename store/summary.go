@@ -19,11 +19,14 @@ const (
 	maxFindings  = 20
 )
 
+// regradeBits is the low part of a version, which counts regrades.
+const regradeBits = 24
+
 // Summary is what lists show of a run. Its strings are valid UTF-8, and names and ids are cut to 512 bytes.
 type Summary struct {
 	Project string
 	ID      pcommon.TraceID
-	// Version grows with the trace. The summary with the highest is the one that is listed.
+	// Version grows with the trace, and then with each regrade. The summary with the highest is the one that is listed.
 	Version uint64
 
 	Agent, Service            string
@@ -52,7 +55,7 @@ type Summary struct {
 // its arguments, so it does not keep the trace in memory.
 func Summarize(project string, t *Trace, run *trajectory.Run, report grading.Report) *Summary {
 	s := &Summary{
-		Project: project, ID: t.ID, Version: 2 * uint64(t.Records),
+		Project: project, ID: t.ID, Version: 2 * uint64(t.Records) << regradeBits,
 		Agent: cutName(run.Agent), Service: cutName(run.Service),
 		ConversationID: cutName(run.ConversationID), UserID: cutName(run.UserID),
 		Release: cutName(run.Release), Environment: cutName(run.Environment),
@@ -63,7 +66,7 @@ func Summarize(project string, t *Trace, run *trajectory.Run, report grading.Rep
 		Report: cutReport(report),
 	}
 	if run.Finished {
-		s.Version++
+		s.Version += 1 << regradeBits
 	}
 	for _, step := range run.Steps[:min(len(run.Steps), maxStepKinds)] {
 		s.StepKinds = append(s.StepKinds, trajectory.Kind(cutName(string(step.Kind))))
@@ -78,6 +81,12 @@ func Summarize(project string, t *Trace, run *trajectory.Run, report grading.Rep
 		}
 	}
 	return s
+}
+
+// Supersede makes a summary win over the listed one, and over a settler that read no more of the
+// trace. It still loses to any summary that a settler writes for a newer span or for the run's end.
+func (s *Summary) Supersede(listed *Summary) {
+	s.Version, s.FirstReceived = listed.Version+1, listed.FirstReceived
 }
 
 func cutReport(report grading.Report) grading.Report {

@@ -8,10 +8,12 @@ import (
 
 func main() {
 	var cli struct {
-		Serve  app.Serve     `cmd:"" help:"Receive traces, and serve the dashboard and the API."`
-		Grade  app.Grade     `cmd:"" help:"Grade files of spans, transcripts or step logs, with no server."`
-		Import client.Import `cmd:"" help:"Send files of spans, transcripts or step logs to a running server."`
-		Export client.Export `cmd:"" help:"Write a server's runs as OTLP or as transcripts."`
+		Serve   app.Serve      `cmd:"" help:"Receive traces, and serve the dashboard and the API."`
+		Grade   app.Grade      `cmd:"" help:"Grade files of spans, transcripts or step logs, with no server."`
+		Import  client.Import  `cmd:"" help:"Send files of spans, transcripts or step logs to a running server."`
+		Export  client.Export  `cmd:"" help:"Write a server's runs as OTLP or as transcripts."`
+		Policy  client.Policy  `cmd:"" help:"Draft, check and try a policy."`
+		Regrade client.Regrade `cmd:"" help:"Grade a server's runs again with its present policy and graders, so that lists show the result."`
 	}
 	app.Main("backstep", "Finds the step where an AI agent went wrong, and replays the run from there.", &cli)
 }
