@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"sync"
 
+	"github.com/backstep-dev/backstep/grading/internal/secret"
 	"github.com/backstep-dev/backstep/internal/canon"
 	"github.com/backstep-dev/backstep/internal/offered"
 	"github.com/backstep-dev/backstep/internal/policy"
@@ -27,6 +28,10 @@ type evidence struct {
 	// toolsAreTimed is true when tools have spans, so that time between steps is no tool's.
 	toolsAreTimed bool
 	replies       func() map[*trajectory.Step]reply
+
+	finalStance func() answerStance
+	// callsByPlace holds the calls made together at each place. Callers must not change it.
+	callsByPlace func() [][]*call
 
 	reference      *Reference
 	referenceFault error
@@ -81,6 +86,8 @@ func newEvidence(run *trajectory.Run, options Options) *evidence {
 		e.referenceFault = reference.Validate()
 	}
 	e.waits = sync.OnceValue(e.countWaits)
+	e.finalStance = sync.OnceValue(func() answerStance { return stance(run.FinalAnswer) })
+	e.callsByPlace = sync.OnceValue(e.groupCalls)
 	e.replies = sync.OnceValue(func() map[*trajectory.Step]reply { return findReplies(run) })
 	e.comparison = sync.OnceValue(func() *comparison { return compare(e.calls, reference) })
 	return e
@@ -173,8 +180,11 @@ func (e *evidence) lastStep() *trajectory.Step {
 	return e.run.Steps[len(e.run.Steps)-1]
 }
 
-// quote puts users' text into a sentence.
-func quote(s string) string { return strconv.Quote(text.Line(s, 160)) }
+// quote puts users' text into a sentence. Secrets are masked first, since one that is cut is not found.
+func quote(s string) string {
+	const searched = 4096
+	return strconv.Quote(text.Line(secret.Mask(s[:min(len(s), searched)]), 160))
+}
 
 // label is a tool's name, cut to fit a sentence.
 func label(name string) string { return text.Line(name, 80) }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/backstep-dev/backstep/grading/internal/secret"
 	"github.com/backstep-dev/backstep/trajectory"
 )
 
@@ -32,6 +33,7 @@ func (p *pass) report(step *trajectory.Step, finding Finding) {
 	default:
 		finding.Severity = Severity(severity)
 	}
+	finding.Message, finding.Expected, finding.Actual = secret.Mask(finding.Message), secret.Mask(finding.Expected), secret.Mask(finding.Actual)
 	if step != nil {
 		finding.StepID, finding.MessageIndex = step.ID, step.MessageIndex
 	}
