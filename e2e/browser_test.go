@@ -134,7 +134,8 @@ func TestBrowserPages(t *testing.T) {
 				texts: []string{"Policy 9 applies.", "Be brief.", "application/pdf", "https://shop.invalid/lamp.png", "Hands a task to billing.", `"required"`},
 				facts: []string{
 					"Provider", "acme", "Model", "large", "Answered by", "large-0301", "Prompt", "triage", "Prompt version", "12", "First token", "250 ms",
-					"Temperature", "0.2", "Top p", "0.9", "Max tokens", "512", "Finish", "tool_calls", "Cache read", "800", "Reasoning", "60",
+					"Temperature", "0.2", "Top p", "0.9", "Max tokens", "512", "Seed", "12345", "Stop sequences", `"\nEND"`,
+					"Finish", "tool_calls", "Cache read", "800", "Reasoning", "60",
 				},
 			},
 			{texts: []string{`"order": 1004`, "Billing is down.", "Asked for by step 5"}, facts: []string{"Call id", "c1", "Outcome", "OK"}},
@@ -149,6 +150,25 @@ func TestBrowserPages(t *testing.T) {
 			b.see("#detail", step.texts...)
 			b.wantFacts("#detail", step.facts...)
 		}
+	})
+
+	t.Run("a finding leads to its cause and its documentation", func(t *testing.T) {
+		run := newTrace(40).addRoot().addLookup("Error: no such tool", "Your order has been shipped.")
+		for _, span := range run.spans.All() {
+			if _, offers := span.Attributes().Get("gen_ai.tool.definitions"); offers {
+				span.Attributes().PutStr("gen_ai.tool.definitions", strings.Replace(lookupTools, "lookup", "look_up", 1))
+			}
+		}
+		b := show(t, run)
+		b.see("#detail .notice", "unknown_tool", "first fault", "Led to")
+		b.click(".summary .consequences a", "stopped_on_error")
+		b.see("#detail .notice", "stopped_on_error", "Follows from")
+		b.click("#detail .evidence a", "lookup")
+		b.see("#detail h2", "lookup")
+		b.click("#detail .about")
+		b.see("article:target", "unknown_tool", "Remedy", "Can be wrong")
+		b.do(chromedp.EmulateViewport(360, 740))
+		b.wantNoSidewaysScroll()
 	})
 
 	t.Run("markup stays text", func(t *testing.T) {

@@ -46,6 +46,7 @@ func richTrace(number int) *trace {
 	t.add(5, 1, "chat large", operation, "chat", "gen_ai.provider.name", "acme", "gen_ai.request.model", "large", "gen_ai.response.model", "large-0301",
 		"gen_ai.prompt.name", "triage", "gen_ai.prompt.version", "12", "gen_ai.response.time_to_first_chunk", "0.25",
 		"gen_ai.request.temperature", "0.2", "gen_ai.request.top_p", "0.9", "gen_ai.request.max_tokens", "512",
+		"gen_ai.request.seed", "12345", "gen_ai.request.stop_sequences", `["\nEND"]`,
 		"gen_ai.usage.input_tokens", "1200", "gen_ai.usage.cache_read.input_tokens", "800", "gen_ai.usage.cache_write.input_tokens", "100",
 		"gen_ai.usage.output_tokens", "90", "gen_ai.usage.reasoning.output_tokens", "60",
 		"gen_ai.tool.definitions", `[{"type":"function","name":"ask_billing","description":"Hands a task to billing.","parameters":{"type":"object","required":["order"]}}]`,

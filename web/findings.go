@@ -51,9 +51,11 @@ func (v *runView) indexFindings() {
 	file("")
 }
 
-// consequences returns the findings that follow from one, in the order of their steps.
+// consequences returns the findings that follow from one, in the order of their steps. Where a step
+// has a code several times, they are listed under the first.
 func (v *runView) consequences(f *pb.Finding) []*pb.Finding {
-	if f.GetCausedBy() != nil {
+	siblings := v.findings[f.GetStepId()]
+	if i := slices.IndexFunc(siblings, func(s *pb.Finding) bool { return s.GetCode() == f.GetCode() }); siblings[i] != f {
 		return nil
 	}
 	return v.caused[cause{f.GetCode(), f.GetStepId()}]

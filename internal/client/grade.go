@@ -195,7 +195,7 @@ func (s *gradeScore) add(graded gradedRun) {
 
 func (s gradeScore) runs() int { return s.passed + s.failed + s.broken + s.unjudged }
 
-// status puts an incomplete job before a failed one, so that 1 always means that every run was read.
+// status puts an incomplete job before a failed one, so that 1 means that every record was graded.
 func (s gradeScore) status() int {
 	switch {
 	case s.bad > 0 || s.broken > 0:

@@ -71,11 +71,17 @@ func (g gradedRun) explain() []string {
 				where = fmt.Sprintf(" at messages[%d]", *f.MessageIndex)
 			}
 		}
+		if f.Severity == grading.SeverityWarning {
+			where += " (warning)"
+		}
 		return plainLine(f.Code, maxLabel) + where + ": " + plainLine(f.Message, maxSentence)
 	}
 	lines := []string{describe(*first)}
 	list := func(prefix string, findings []grading.Finding) {
-		slices.SortStableFunc(findings, func(a, b grading.Finding) int { return places[a.StepID] - places[b.StepID] })
+		// Errors come first, so that what failed the run is never among the findings left out.
+		slices.SortStableFunc(findings, func(a, b grading.Finding) int {
+			return cmp.Or(cmp.Compare(a.Severity, b.Severity), places[a.StepID]-places[b.StepID])
+		})
 		for _, f := range findings[:min(len(findings), maxListedFindings)] {
 			lines = append(lines, prefix+describe(f))
 		}
