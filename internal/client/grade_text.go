@@ -16,7 +16,7 @@ import (
 const (
 	maxListedFindings = 4
 	maxSentence       = 600
-	maxLabel          = 100
+	maxLabel          = 300
 )
 
 // textPrinter writes the runs that did not pass, for people.
