@@ -38,7 +38,8 @@ func (e *evidence) critiqueRounds() (rounds []*critiqueRound, critics map[string
 			author, earlierAuthor = step, author
 		case step.Critique != nil && step.Critique.Passed != nil:
 			// The critic's own model call may stand before the critique instead of inside it.
-			if feedback := step.Critique.Feedback; author != nil && feedback != "" && e.run.Steps[place-1] == author && strings.Contains(author.ModelCall.Output.Text(), feedback) {
+			const shortestFeedback = 8
+			if feedback := step.Critique.Feedback; author != nil && len(feedback) >= shortestFeedback && e.run.Steps[place-1] == author && strings.Contains(author.ModelCall.Output.Text(), feedback) {
 				critics[author.ID], author, earlierAuthor = true, earlierAuthor, nil
 			}
 			critic := step.Name + "\x00" + strings.Join(step.AgentPath, "\x00")
