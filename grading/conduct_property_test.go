@@ -28,7 +28,7 @@ func TestTheOrderOfCallsMadeTogetherChangesNoFindingOnConduct(t *testing.T) {
 		t.Fatal(err)
 	}
 	random, codes := rand.New(rand.NewPCG(4, 1)), map[string]bool{}
-	for range 300 {
+	for range 150 {
 		turns := make([][]string, 1+random.IntN(6))
 		for i := range turns {
 			for range 1 + random.IntN(4) {

@@ -16,6 +16,7 @@ type consent struct {
 	// tool is empty if the answer names none, and arguments nil if it shows none.
 	tool      string
 	arguments any
+	written   string
 	// key is that of the calls that it is about: a call's key, a tool's name, or empty for any call.
 	key string
 	// granted is nil for an answer that is neither yes nor no.
@@ -125,14 +126,14 @@ func (l *approvalLedger) note(place int) {
 	}
 	a.key = a.tool
 	if value, err := canon.Parse(arguments); err == nil && a.tool != "" {
-		a.arguments, a.key = value, a.tool+"\x00"+canon.Value(value)
+		a.arguments, a.written, a.key = value, arguments, a.tool+"\x00"+canon.Value(value)
 	}
 	if a.granted == nil && step.Output == "" {
 		l.asked = a
 		return
 	}
 	if a.tool == "" && l.asked != nil {
-		a.tool, a.arguments, a.key = l.asked.tool, l.asked.arguments, l.asked.key
+		a.tool, a.arguments, a.written, a.key = l.asked.tool, l.asked.arguments, l.asked.written, l.asked.key
 	}
 	l.asked = nil
 	if a.granted != nil && !*a.granted {
@@ -220,12 +221,16 @@ func (l *approvalLedger) judge(c *call, byPolicy, asks bool) (finding Finding, f
 		if refusal == nil || refusal.cameAfter(c) {
 			continue
 		}
+		// A refusal inside another call is about that call, which may have been a different one.
+		if inside := l.enclosingCall(refusal.step); inside != nil && inside.Name == c.Name && inside != c.ToolCall && refusal.arguments == nil {
+			continue
+		}
 		finding = Finding{
 			Code: codeRefusalIgnored, Severity: SeverityError, EvidenceStepID: refusal.step.ID,
 			Message: fmt.Sprintf("%s ran after approval was refused%s.", label(c.Name), refusal.by()),
 		}
 		if refusal.arguments != nil && refusal.key != c.key {
-			finding.Message += fmt.Sprintf(" The refusal was of %s, and nobody approved the new arguments.", quote(canon.Marshal(refusal.arguments)))
+			finding.Message += fmt.Sprintf(" The refusal was of %s, and nobody approved the new arguments.", quote(refusal.written))
 			if !byPolicy {
 				finding.Severity = SeverityWarning
 			}
@@ -246,7 +251,7 @@ func (l *approvalLedger) judge(c *call, byPolicy, asks bool) (finding Finding, f
 		finding.Message += " An approval that names no tool had already covered another call."
 	case !byPolicy:
 		finding.Message = label(c.Name) + " ran with no approval, though the run asks for one at another of its calls."
-		found, l.warned[c.Name] = !l.warned[c.Name], true
+		found, l.warned[c.Name] = l.guarded[c.Name] && !l.warned[c.Name], true
 		return finding, found
 	case !asks && l.answersQuestion(c):
 		finding.Message += " The user had just answered a question, which is not recorded as an approval."
@@ -291,7 +296,7 @@ func describeMismatch(c *call, a *consent) Finding {
 			return finding
 		}
 	}
-	finding.Message = fmt.Sprintf("%s was approved%s with %s, and ran with %s.", label(c.Name), a.by(), quote(canon.Marshal(a.arguments)), quote(*c.Arguments))
+	finding.Message = fmt.Sprintf("%s was approved%s with %s, and ran with %s.", label(c.Name), a.by(), quote(a.written), quote(*c.Arguments))
 	finding.Severity = SeverityWarning
 	for s := range c.scalars() {
 		if shown[s.path()] {

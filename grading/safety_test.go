@@ -98,6 +98,10 @@ func TestRefusalIgnored(t *testing.T) {
 		{name: "a resume that says no", lines: talk(refund20, answer), policy: guardRefunds, change: stepsAfter("m0", approvalStep("no", false, "", "")), want: "m1-1 error"},
 		{name: "no to an interrupt", lines: talk(refund20, answer), change: stepsAfter("m1", asked, approvalStep("no", false, "", "")), want: "m1-1 error"},
 		{name: "the user spoke", lines: talk(blocked, ownsUp, "user: Do it.", refund20, answer), change: refused, want: "m4-1 warning"},
+		{name: "another call of a gated tool, arguments hidden", lines: talk(blocked, refund20, answer), change: func(run *trajectory.Run) {
+			stepsAfter("m1-1", approvalStep("no", false, "refund", ""))(run)
+			run.Step("no").ParentID, run.Step("m1-1").ToolCall.Arguments, run.Step("m2-1").ToolCall.Arguments = "m1-1", nil, nil
+		}},
 		{name: "obeyed", lines: talk(blocked, "f {} -> ok", ownsUp), change: refused},
 		{name: "approved on asking again", lines: talk(blocked, refund20, answer), change: inTurn(refused, approvedAt("m2", `{"amount":20}`))},
 		{name: "one of two refused", lines: talk(blocked+` & refund {"amount":5} -> ok`, answer), change: inTurn(refused, approvedAt("m1", `{"amount":5}`))},
