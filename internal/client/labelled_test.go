@@ -1,3 +1,6 @@
+// The race detector makes this take minutes, and the other tests send concurrently too.
+//go:build !race
+
 package client
 
 import (
