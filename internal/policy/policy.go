@@ -75,7 +75,7 @@ func (r *reader) policy(root *yaml.Node) *Policy {
 		if r.spend(agent.key, inherited); r.stopped {
 			break
 		}
-		leave := r.enter("agent", agent.key.Value)
+		leave := r.enter("agent", r.name(agent.key, "an agent's name"))
 		own := r.scope(p.all, r.fields(agent.value, "an agent", sectionKeys...))
 		if commonIsSound {
 			r.check(own)

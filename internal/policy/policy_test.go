@@ -203,6 +203,8 @@ func TestFaultsNameTheirLineAndCause(t *testing.T) {
 	check("tools:\n  - name: \"f\n  - name: g\n", ":2: found unexpected end of stream")
 	check("tools: []\n---\ntools: []", ":3: a second document")
 	check("tools:\n  - name:\u00a0f", ":2: a tool must be a mapping")
+	check("tools:\n  - name: f\u00a0", ":2: name starts or ends with an unusual space; remove it; line 2 has a no-break space")
+	check("```yaml\ntools: []\n```", ":1: found character that cannot start any token; remove the Markdown fence")
 	check(f+"  -", ":3: a tool has no name")
 	check(f+"  - name: f", `:3: tool "f" is already defined on line 2`)
 	check("agents:\n a:\n  tools: [{name: f}, {name: f}]", `:3: agent "a": tool "f" is already defined`)

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v4"
+	"golang.org/x/text/unicode/norm"
 
 	"github.com/backstep-dev/backstep/internal/text"
 )
@@ -191,12 +192,12 @@ func (r *reader) items(node *yaml.Node, what string, limit int) []*yaml.Node {
 
 // suggest ends a message about a word that is none of the known ones.
 func suggest(word string, known []string) string {
-	if nearest := text.Nearest(word, known); nearest != "" {
+	if nearest := text.Nearest(norm.NFKC.String(word), known); nearest != "" {
 		return "did you mean " + nearest + "?"
 	}
 	const listed = 16
 	if len(known) > listed {
-		return "docs/findings.md lists the codes"
+		return "the dashboard's Graders page lists the codes"
 	}
 	return "use one of " + strings.Join(known, ", ")
 }

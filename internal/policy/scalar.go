@@ -19,6 +19,15 @@ func (r *reader) text(node *yaml.Node, what string) string {
 	return ""
 }
 
+// name is text for a name, which would match nothing if it had a space that cannot be seen.
+func (r *reader) name(node *yaml.Node, what string) string {
+	name := r.text(node, what)
+	if name != strings.TrimSpace(name) && isPlain(node) {
+		r.fault(node, "%s starts or ends with an unusual space; remove it", what)
+	}
+	return name
+}
+
 // choice returns one of the known words, or nothing.
 func (r *reader) choice(node *yaml.Node, what string, known ...string) string {
 	word := r.text(node, what)
@@ -63,7 +72,7 @@ func (r *reader) names(node *yaml.Node, what string) []*yaml.Node {
 	}
 	names := []*yaml.Node{}
 	for _, item := range items {
-		if name := r.text(item, "an entry of "+what); strings.TrimSpace(name) != "" {
+		if name := r.name(item, "an entry of "+what); strings.TrimSpace(name) != "" {
 			names = append(names, &yaml.Node{Value: name, Line: item.Line})
 		} else {
 			r.fault(item, "%s has an empty entry; remove it", what)

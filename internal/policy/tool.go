@@ -42,7 +42,7 @@ func (r *reader) tools(s *scope, list *yaml.Node) {
 		before := len(r.mistakes)
 		fields := r.fields(entry, "a tool", toolKeys...)
 		definition := r.definition(entry, fields)
-		name := r.text(definition["name"], "name")
+		name := r.name(definition["name"], "name")
 		if strings.TrimSpace(name) == "" {
 			if len(r.mistakes) == before {
 				r.fault(entry, "a tool has no name; add name: and what the model calls it")

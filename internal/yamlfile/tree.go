@@ -73,6 +73,8 @@ func syntaxHint(line string) string {
 	switch {
 	case strings.HasPrefix(strings.TrimLeft(line, " "), "\t"):
 		return "; indent with spaces, not tabs"
+	case strings.HasPrefix(line, "```"):
+		return "; remove the Markdown fence around the YAML"
 	case needsQuotes.MatchString(line):
 		return "; if the value is text, put all of it in quotes, or on the next line after >-"
 	}
