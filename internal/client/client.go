@@ -157,8 +157,9 @@ func newProgress(out io.Writer, description string, total int64, options ...prog
 		total = -1
 	}
 	if !isTerminal(out) {
-		return progressbar.DefaultSilent(-1)
+		out = io.Discard
 	}
+	// A spinner with an interval is drawn by a goroutine of its own, which races with the bar's user.
 	return progressbar.NewOptions64(total, append(options,
 		progressbar.OptionSetWriter(out), progressbar.OptionSetDescription(description), progressbar.OptionShowCount(),
 		progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionSetSpinnerChangeInterval(0),

@@ -12,7 +12,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/schollz/progressbar/v3"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/encoding/protojson"
 
@@ -50,10 +49,11 @@ func (c *Export) run(ctx context.Context, stdout, stderr io.Writer) error {
 	if err != nil {
 		return err
 	}
-	progress := progressbar.DefaultSilent(-1)
-	if c.Output != "-" || !isTerminal(stdout) {
-		progress = newProgress(stderr, "Exporting", int64(len(ids)))
+	display := stderr
+	if c.Output == "-" && isTerminal(stdout) {
+		display = io.Discard
 	}
+	progress := newProgress(display, "Exporting", int64(len(ids)))
 	tally := newTally(stderr)
 	err = writeWhole(c.Output, stdout, func(out io.Writer) error {
 		for _, id := range ids {
