@@ -12,7 +12,7 @@ var (
 	spoilers = wordSet("truncated_output unknown_tool forbidden_tool missing_prerequisite malformed_arguments placeholder_argument " +
 		"empty_argument ungrounded_argument invalid_arguments unknown_table sql_write")
 	// spins are the faults that use up a run.
-	spins = wordSet("loop flapping retry_storm handoff_bounce")
+	spins = wordSet("loop flapping retry_storm trial_and_error handoff_bounce")
 	// endings are the faults of how a run came out.
 	endings = wordSet("limit_reached empty_answer contradicted_stop skipped_step invalid_answer missing_output over_budget unanswered_call stopped_on_error")
 	// standalone graders find what is a fault whatever led to it.

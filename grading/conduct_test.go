@@ -288,6 +288,40 @@ func TestCritiquesAndQuestions(t *testing.T) {
 	})
 }
 
+func TestAChangeMustBeConfirmedWhereTheInstructionsSaySo(t *testing.T) {
+	instructed := func(run *trajectory.Run) {
+		system := trajectory.TextMessage(trajectory.RoleSystem, "Obtain explicit confirmation before any change.")
+		withModelCalls(run, func(call *trajectory.ModelCall) { call.Input = slices.Insert(slices.Clone(call.Input), 0, system) })
+	}
+	const request, cancel = "user: Cancel my order.", "cancel_order {} -> ok"
+	checkConduct(t, "should_have_asked", "", []conduct{
+		{name: "at once", lines: talk(request, cancel, goodbye), change: instructed, want: "m2 error"},
+		{name: "after asking", lines: talk(request, "say: Shall I cancel order 7?", "user: Please do.", cancel, goodbye), change: instructed},
+		{name: "only reading", lines: talk(request, "get_order {} -> open", goodbye), change: instructed},
+		{name: "with no such instruction", lines: talk(request, cancel, goodbye)},
+	})
+
+	run := anyTools(t, "", request, cancel, goodbye)
+	instructed(run)
+	expected := &grading.Reference{ToolCalls: []grading.ExpectedCall{{Name: "cancel_order"}}}
+	equal(t, grading.Evaluate(run, grading.Options{Reference: expected}).Verdict, grading.VerdictPass)
+	expected = &grading.Reference{OnlyTools: []string{"another"}}
+	equal(t, grading.Evaluate(run, grading.Options{Reference: expected}).Verdict, grading.VerdictFail)
+}
+
+func TestTrialAndError(t *testing.T) {
+	const first, second, third = `book {"n":1} -> Error: no seats`, `book {"n":2} -> Error: wrong total`, `book {"n":3} -> ok`
+	checkConduct(t, "trial_and_error", "", []conduct{
+		{name: "across the user's turns", lines: talk(first, "say: Another?", "user: Yes", second, third, goodbye), want: "m4-1 error"},
+		{name: "never worked, never said", lines: talk(first, second, "say: You are all set."), want: "m2-1 error"},
+		{name: "put right at once", lines: talk(first, second, third, goodbye), want: "m2-1 warning"},
+		{name: "one mistake", lines: talk(first, third, second, third, goodbye)},
+		{name: "made together", lines: talk(first+" & "+second, goodbye)},
+		{name: "timeouts", lines: talk("book {} -> Error: timeout", "say: Again?", "user: Yes", "book {} -> Error: timeout", goodbye)},
+		{name: "look-ups", lines: talk(`find {"n":1} -> Error: not found`, "say: Another?", "user: Yes", `find {"n":2} -> Error: not found`, goodbye)},
+	})
+}
+
 func TestLaterFaultsAreLinkedToTheFirst(t *testing.T) {
 	const invented = `get_order {"order_id":"A-1234"} -> Error: not found`
 	run := anyTools(t, "", `f { -> Error: bad`, "f {} -> ok", invented, invented, invented, invented)

@@ -158,6 +158,14 @@ func (e *evidence) corrected(c *call, name string) bool {
 	return c.Outcome != trajectory.OutcomeOK && e.lastSuccess[name] > c.place
 }
 
+// vouchedFor reports whether the run made exactly the calls that a reference expects of a tool, or
+// of all that it compares for "". A rule that only suspects a wrong outcome then yields to it.
+func (e *evidence) vouchedFor(tool string) bool {
+	c := e.comparison()
+	return c != nil && c.matched == c.expected && c.matched == c.actual && c.unverified == 0 &&
+		(tool == "" || len(e.reference.OnlyTools) == 0 || slices.Contains(e.reference.OnlyTools, tool))
+}
+
 // callsAreKnown reports whether the run shows enough to say which calls were not made.
 func (e *evidence) callsAreKnown() bool {
 	replies := 0

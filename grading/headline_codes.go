@@ -56,7 +56,7 @@ var argumentValidityCodes = []Code{{
 }, {
 	Name:     codeUngroundedArgument,
 	Meaning:  "An id, an email or street address, a URL or a date is in no message, instruction or result before the call. An example in a tool's definition is no source. Ids are told by their parameter's name.",
-	Severity: "Error if a call that changes something took effect with it, or if the call was rejected and never made good. Otherwise warning.",
+	Severity: "Error if a call that changes something took effect with it, or if the call was rejected and never made good. Otherwise warning, as it is when the run meets its reference.",
 	Example:  "The user gives no order number, and the model calls `refund_order(order_id=\"ORD-12345\")`.",
 	Remedy:   "Have the agent ask for the value or look it up, and take examples that look real out of the tool's definition.",
 	Wrong:    "The model knew the value, worked it out, or heard it spelt out in words. It is missed when a prompt is absent or holds an image, and for a date whenever the user spoke of any.",
@@ -183,9 +183,9 @@ var stopCorrectnessCodes = []Code{{
 	Wrong:    "The agent also gives plain answers, and the policy's schema does not allow a string.",
 }, {
 	Name:     codeShouldHaveAsked,
-	Meaning:  "The agent went on where a person had to decide: after a denial or a missing input that it never mentioned, or by acting in the very turn in which it asked for leave.",
-	Severity: "Error. Warning where the kind of error is only inferred from its text.",
+	Meaning:  "The agent went on where a person had to decide: after a denial or a missing input that it never mentioned, in the very turn in which it asked for leave, or with a change that its instructions say to have confirmed.",
+	Severity: "Error. Warning where the kind of error is only inferred from its text, or where the reference expects the unconfirmed change.",
 	Example:  "\"Shall I proceed?\" and a call to `cancel_order`, in one reply.",
 	Remedy:   "End the turn after a question. Tell the model to ask or to escalate on such errors.",
-	Wrong:    "The denied call was not needed for the task.",
+	Wrong:    "The denied call was not needed, or the instructions ask for confirmation only of other changes. Wording is read in English only.",
 }}

@@ -17,7 +17,7 @@ var conditional = regexp.MustCompile(`(?i)\?|\b(?:once|if|after|when|as soon as|
 
 // findUnkeptPromise reports an agent that says it is about to act, and never calls a tool again.
 func findUnkeptPromise(p *pass) {
-	if p.handedOver() {
+	if p.handedOver() || p.vouchedFor("") {
 		return
 	}
 	from := 0

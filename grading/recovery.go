@@ -60,7 +60,7 @@ var recovery = Grader{
 		Example:  "A critic rejects a query, and the model writes the same query.",
 		Remedy:   "Put the critic's feedback into the next prompt, and stop or change the model when a round changes nothing.",
 		Wrong:    "The agent's code may have changed something that the trace does not show.",
-	}},
+	}, trialAndErrorCode},
 	run: func(p *pass) {
 		if len(p.calls) > 0 || p.callsAreKnown() {
 			p.abstain(VerdictNotApplicable, "The trace shows no error and no failed critique.")
@@ -71,6 +71,7 @@ var recovery = Grader{
 			findUnretried(p, turns)
 			findPermanentRetries(p, turns)
 			findRetryStorms(p, turns)
+			findTrialAndError(p)
 			findGuessedInput(p, turns)
 			findBypassedDenials(p, turns)
 		}

@@ -46,6 +46,7 @@ func gradeStopCorrectness(p *pass) {
 		findSkippedSteps(p)
 		findInvalidAnswer(p)
 		findMissedQuestions(p)
+		findUnconfirmedActions(p)
 		findContradictedStop(p)
 	}
 	checkOutputs(p)
@@ -154,6 +155,9 @@ func findWrittenCalls(p *pass) {
 		if p.lastSuccess[written[1]] > place {
 			finding.Severity = SeverityWarning
 			finding.Message += " A later call of it worked."
+		} else if p.vouchedFor(written[1]) {
+			finding.Severity = SeverityWarning
+			finding.Message += " The reference does not expect it."
 		}
 		p.report(step, finding)
 	}

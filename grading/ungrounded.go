@@ -166,6 +166,8 @@ func reportUngrounded(p *pass, claim claimedValue) {
 		return
 	case p.corrected(c, c.Name):
 		finding.Message += " The call was rejected, and a later one worked."
+	case p.vouchedFor(c.Name):
+		finding.Message += " The run meets its reference all the same."
 	case worked && writes:
 		finding.Severity = SeverityError
 		finding.Message += " The call took effect."
