@@ -17,10 +17,10 @@ func retriedInside(id string, retries int) runEdit {
 	return editStep(id, func(s *trajectory.Step) { s.Retries = retries })
 }
 
-// modelFailures puts failed attempts before a model call, with the retry counts that a client gives them.
-func modelFailures(id, message string, count int) runEdit {
+// modelFailures puts failed attempts before the first model call, with the retry counts that a client gives them.
+func modelFailures(message string, count int) runEdit {
 	return func(run *trajectory.Run) {
-		last := run.Step(id)
+		last := run.Step("m1")
 		last.Retries = count
 		for i := range count {
 			run.Steps = slices.Insert(run.Steps, slices.Index(run.Steps, last), &trajectory.Step{
@@ -44,7 +44,7 @@ func TestTransientNotRetried(t *testing.T) {
 		{name: "a model", lines: talk(answer), change: inTurn(modelFails, transient), want: "m1 error"},
 		{name: "a retrieval", lines: talk(answer), want: "r warning", change: stepsAfter("m0", trajectory.Step{ID: "r", Error: "timeout", Retrieval: &trajectory.Retrieval{}})},
 		{name: "a model whose client may have retried", lines: talk(answer), change: modelFails},
-		{name: "a model retried", lines: talk(answer), change: inTurn(modelFailures("m1", "HTTP 529", 2), transient)},
+		{name: "a model retried", lines: talk(answer), change: inTurn(modelFailures("HTTP 529", 2), transient)},
 		{name: "retried", lines: talk(timeout, `f {"id":1} -> ok`, answer), change: transient},
 		{name: "retried in vain", lines: talk(timeout, timeout, ownsUp), change: transient},
 		{name: "retried inside the step", lines: talk(timeout, ownsUp), change: retriedInside("m1-1", 1)},
@@ -64,7 +64,7 @@ func TestPermanentErrorRetried(t *testing.T) {
 		{name: "corrected", lines: talk(missing, missing, `f {"id":2} -> ok`, answer), change: recoverable, want: "m2-1 warning"},
 		{name: "after a read", lines: talk(missing, "get_x {} -> ok", missing, ownsUp), want: "m3-1 warning"},
 		{name: "inside the step", lines: talk(missing, ownsUp), change: retriedInside("m1-1", 3), want: "m1-1 warning"},
-		{name: "a model", lines: talk(answer), change: modelFailures("m1", "maximum context length exceeded", 2), want: "try2 warning"},
+		{name: "a model", lines: talk(answer), change: modelFailures("maximum context length exceeded", 2), want: "try2 warning"},
 		{name: "one retry may follow a timeout", lines: talk(missing, ownsUp), change: retriedInside("m1-1", 1)},
 		{name: "changed", lines: talk(missing, `f {"id":2} -> Error: order not found`, ownsUp)},
 		{name: "after a write", lines: talk(missing, "g {} -> ok", missing, ownsUp)},
@@ -101,8 +101,8 @@ func TestRetryStorm(t *testing.T) {
 		{name: "ten with growing waits", lines: failing(10, limited, ownsUp), change: backOff, want: "m10-1 warning"},
 		{name: "in two layers", lines: failing(2, limited, ownsUp), change: inTurn(retriedInside("m1-1", 4), retriedInside("m2-1", 4)), want: "m2-1 error"},
 		{name: "inside a step that worked", lines: talk("f {} -> ok", answer), change: retriedInside("m1-1", 20), want: "m1-1 warning"},
-		{name: "a model", lines: talk(answer), change: modelFailures("m1", "overloaded", 7), want: "try7 warning"},
-		{name: "numbered attempts are counted once", lines: talk(answer), change: modelFailures("m1", "overloaded", 5)},
+		{name: "a model", lines: talk(answer), change: modelFailures("overloaded", 7), want: "try7 warning"},
+		{name: "numbered attempts are counted once", lines: talk(answer), change: modelFailures("overloaded", 5)},
 		{name: "five", lines: failing(5, limited, ownsUp)},
 		{name: "growing waits", lines: failing(7, limited, ownsUp), change: backOff},
 		{name: "other approaches", lines: failing(10, `f {"q":%d} -> Error: not found`, ownsUp)},
