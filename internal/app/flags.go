@@ -35,7 +35,7 @@ func Main(name, description string, cli any) {
 
 type commonFlags struct {
 	Config      string        `type:"path" placeholder:"FILE" help:"YAML file that names model providers, prices and a policy."`
-	Policy      string        `type:"path" placeholder:"FILE" help:"YAML file with the tool definitions that your agents' spans lack. Replaces the config's policy."`
+	Policy      string        `type:"path" placeholder:"FILE" help:"YAML file with tools, budgets and rules. Replaces the config's policy."`
 	IdleTimeout time.Duration `default:"60s" help:"Silence after which a run whose root span never came counts as finished."`
 	LogLevel    slog.Level    `default:"info" help:"Least severe messages to log: debug, info, warn or error."`
 }

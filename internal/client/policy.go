@@ -40,7 +40,7 @@ func (c *policyInit) run(ctx context.Context, stdout, stderr io.Writer) error {
 	if existing, err := os.Stat(c.Output); c.Output != "-" && err == nil && existing.Mode().IsRegular() && existing.Size() > 0 {
 		return fmt.Errorf("%s exists, and may hold your edits; remove it, or name another file", c.Output)
 	}
-	server, err := c.Server.connect()
+	server, err := c.Server.connectForGrading()
 	if err != nil {
 		return err
 	}

@@ -10,6 +10,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/schollz/progressbar/v3"
 	"google.golang.org/protobuf/encoding/protojson"
@@ -20,6 +21,8 @@ import (
 
 // regradePage is small enough for steady progress, and for little to be lost by an interruption.
 const regradePage = 100
+
+const gradingTimeout = 30 * time.Minute
 
 // runFilter selects runs as the list does.
 type runFilter struct {
@@ -86,7 +89,7 @@ type pagedRequest interface {
 
 // run stops after the newest limit runs, unless that is zero.
 func (r *regrading) run(ctx context.Context, flags serverFlags, activity, path string, request pagedRequest, limit int) error {
-	server, err := flags.connect()
+	server, err := flags.connectForGrading()
 	if err != nil {
 		return err
 	}
@@ -191,6 +194,18 @@ func (r *regrading) conclude(heading string) error {
 		r.printf("  %s: new in %s, gone from %d\n", key, count(int(r.codes[key].GetGained()), "run"), r.codes[key].GetLost())
 	}
 	return r.writeErr
+}
+
+// connectForGrading waits longer for a reply, which comes only after many runs are read and graded.
+func (f serverFlags) connectForGrading() (*server, error) {
+	s, err := f.connect()
+	if err != nil {
+		return nil, err
+	}
+	if transport, ok := s.client.Transport.(*http.Transport); ok {
+		transport.ResponseHeaderTimeout = gradingTimeout
+	}
+	return s, nil
 }
 
 // exchange posts a request that is safe to repeat.
