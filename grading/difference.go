@@ -97,14 +97,13 @@ func (d *differ) walk(want, got *argumentValue, scope *ruleScope) bool {
 	return scope.sameScalar(want, got) || d.differ(want, got)
 }
 
-func (d *differ) descend(token string, want, got *argumentValue, scope *ruleScope) bool {
-	if !d.recording() {
-		return d.walk(want, got, scope)
+func (d *differ) descend(token string, want, got *argumentValue, scope *ruleScope) {
+	depth := len(d.path)
+	if d.recording() {
+		d.path = append(d.path, token)
 	}
-	d.path = append(d.path, token)
-	same := d.walk(want, got, scope)
-	d.path = d.path[:len(d.path)-1]
-	return same
+	d.walk(want, got, scope)
+	d.path = d.path[:depth]
 }
 
 func (d *differ) walkFields(want, got *argumentValue, scope *ruleScope) bool {
