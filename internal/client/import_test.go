@@ -103,3 +103,14 @@ func TestAnInterruptEndsAnImportThatWaitsForInput(t *testing.T) {
 	err := (&Import{Files: []string{"-"}, Server: newBackend(t).flags}).run(ctx, stdin, io.Discard, io.Discard)
 	outcome{err: finish(ctx, err)}.couldNotRun(t, "interrupted")
 }
+
+func TestAFileThatGrowsDuringItsImportIsReadToItsEnd(t *testing.T) {
+	t.Parallel()
+	b := newBackend(t)
+	path := filepath.Join(folder(t, "log", chat), "log")
+	growing := b.through(func(w http.ResponseWriter, r *http.Request) {
+		_ = os.WriteFile(path, []byte(chat+`{"kind":"plan"}`), 0o600)
+		b.routes.ServeHTTP(w, r)
+	})
+	expect(t, "the summary", growing.importing("", path).succeeded(t), "Imported 2 runs (5 spans) from 1 file, with 0 bad records.\n")
+}

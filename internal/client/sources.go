@@ -114,7 +114,7 @@ func (s source) read(
 	const maxDoubts = 1000
 	var doubts []importer.Record
 	isOurs := !s.inFolder
-	for record := range records(io.TeeReader(content, progress)) {
+	for record := range records(io.TeeReader(content, lenient{progress})) {
 		if ctx.Err() != nil {
 			return
 		}
@@ -142,4 +142,12 @@ func (s source) read(
 	default:
 		tally.skip(s.name, doubts[0].Err.Error())
 	}
+}
+
+// lenient keeps a bar, which refuses to pass its total, from failing the read of a file that has grown.
+type lenient struct{ io.Writer }
+
+func (l lenient) Write(p []byte) (int, error) {
+	_, _ = l.Writer.Write(p)
+	return len(p), nil
 }
