@@ -153,20 +153,17 @@ func TestBrowserPages(t *testing.T) {
 	})
 
 	t.Run("a finding leads to its cause and its documentation", func(t *testing.T) {
-		run := newTrace(40).addRoot().addLookup("Error: no such tool", "Your order has been shipped.")
-		for _, span := range run.spans.All() {
-			if _, offers := span.Attributes().Get("gen_ai.tool.definitions"); offers {
-				span.Attributes().PutStr("gen_ai.tool.definitions", strings.Replace(lookupTools, "lookup", "look_up", 1))
-			}
-		}
-		b := show(t, run)
-		b.see("#detail .notice", "unknown_tool", "first fault", "Led to")
-		b.click(".summary .consequences a", "stopped_on_error")
-		b.see("#detail .notice", "stopped_on_error", "Follows from")
-		b.click("#detail .evidence a", "lookup")
-		b.see("#detail h2", "lookup")
+		recording := corpus.Load(t, "vercel-ai-7/loop")[0]
+		s.post(t, recording.Exports)
+		b := newBrowser(t)
+		b.open(s.URL + "/runs/" + recording.TraceIDs[0])
+		b.see("#detail .notice", "loop", "first fault", "Led to")
+		b.click(".summary .consequences a", "repeated_call")
+		b.see("#detail .notice", "repeated_call", "Follows from")
+		b.click("#detail .evidence a", "lookup_order")
+		b.see("#detail .position", "step 3 of")
 		b.click("#detail .about")
-		b.see("article:target", "unknown_tool", "Remedy", "Can be wrong")
+		b.see("article:target", "loop", "Remedy", "Can be wrong")
 		b.do(chromedp.EmulateViewport(360, 740))
 		b.wantNoSidewaysScroll()
 	})

@@ -104,7 +104,7 @@ func findingLines(v *runView, stepID string) templ.Component {
 				if templ_7745c5c3_Err != nil {
 					return templ_7745c5c3_Err
 				}
-			} else if i := v.indexOf(f.GetCausedBy().GetStepId()); i >= 0 {
+			} else if i := v.indexOf(f.GetCausedBy().GetStepId()); i >= 0 && f.GetCausedBy().GetStepId() != stepID {
 				templ_7745c5c3_Err = templruntime.WriteString(templ_7745c5c3_Buffer, 7, "<span class=\"tag\">follows from step ")
 				if templ_7745c5c3_Err != nil {
 					return templ_7745c5c3_Err
