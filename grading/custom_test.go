@@ -96,6 +96,10 @@ func TestABrokenRuleNeverPasses(t *testing.T) {
 	customGrade(t, run, customRule("tool_call", "call.args.amount", "No."), "error m1-1:broken_rule")
 	customGrade(t, run, customRule("tool_call", "call.args.amount > 50", "No.")+"severities: {broken_rule: off}", "error")
 
+	if grade := customGrade(t, run, customRule("tool_call", "call.result > 1", "No."), "error m1-1:broken_rule"); !strings.Contains(grade.Reason, "wrong type") {
+		t.Errorf("the reason is %q", grade.Reason)
+	}
+
 	const ten = "[0,1,2,3,4,5,6,7,8,9]"
 	for _, when := range []string{
 		strings.Repeat(ten+".all(x, ", 9) + "true" + strings.Repeat(")", 9),

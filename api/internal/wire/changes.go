@@ -43,16 +43,16 @@ func (c *Changes) Add(run *store.Summary, before, after grading.Report) {
 			change.Error = cmp.Or(change.Error, grade.Reason)
 		}
 	}
-	if before.Verdict != after.Verdict {
+	if before.Verdict != after.Verdict && after.Verdict != grading.VerdictError {
 		for _, report := range []grading.Report{before, after} {
 			if report.Verdict == grading.VerdictFail && report.FirstFault != nil {
 				change.Finding = finding(*report.FirstFault)
 			}
 		}
-	} else if change.Error == "" {
-		return
 	}
-	c.runs[run] = change
+	if before.Verdict != after.Verdict || change.Error != "" {
+		c.runs[run] = change
+	}
 }
 
 func faultKinds(report grading.Report) map[faultKind]bool {

@@ -231,5 +231,10 @@ func (s *Subject) evaluate(program cel.Program) (ref.Val, error) {
 	if cost := details.ActualCost(); cost != nil {
 		s.run.costLeft -= int64(min(*cost, maxCost))
 	}
+	if err != nil && strings.HasPrefix(err.Error(), "no such overload") {
+		return nil, errWrongType
+	}
 	return value, err
 }
+
+var errWrongType = errors.New("a value is of the wrong type for what is done with it, such as text that is compared with a number; test with type(x) == string")
