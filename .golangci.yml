@@ -64,7 +64,7 @@ linters:
             - github.com/backstep-dev/backstep/trajectory
           deny: *project
         pure:
-          files: ["**/replay/**", "**/grading/**", "**/dialect/**", "**/internal/llm/**", "!$test"]
+          files: ["**/replay/**", "**/grading/**", "**/dialect/**", "**/internal/llm/**", "!**/docgen/**", "!$test"]
           list-mode: lax
           allow:
             - github.com/backstep-dev/backstep/dialect/internal

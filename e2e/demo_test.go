@@ -28,7 +28,7 @@ func TestDemo(t *testing.T) {
 		}
 		stops = append(stops, run.GetStopReason())
 		if run.GetVerdict() != pb.Verdict_VERDICT_PASS {
-			failed[strings.Join(findingCodes(run.GetGrades(), pb.Severity_SEVERITY_ERROR), "+")] = run
+			failed[run.GetFirstFault().GetCode()] = run
 		}
 		if len(run.GetGaps()) > 0 {
 			t.Errorf("%q has gaps: %v", run.GetInput(), run.GetGaps())

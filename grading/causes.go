@@ -28,6 +28,9 @@ type causeFinder struct {
 	// failing is the finding that began each tool's present run of rejected calls.
 	failing map[string]*Finding
 	spin    *Finding
+
+	finalTurn  *trajectory.Step
+	finalCalls []*call
 }
 
 // linkCauses points each finding that follows from an earlier one at the first of their chain. It
@@ -43,12 +46,13 @@ func linkCauses(grades []Grade, e *evidence) *Finding {
 		}
 	}
 	rank := func(f *Finding) int {
-		return slices.Index([]bool{spoilers[f.Code], spins[f.Code], !endings[f.Code], true}, true)
+		return slices.Index([]bool{spoilers[f.Code], spins[f.Code], !endings[f.Code] && f.Code != codeMissingCall, true}, true)
 	}
 	slices.SortStableFunc(all, func(a, b *Finding) int {
 		return cmp.Or(cmp.Compare(e.place(*a), e.place(*b)), cmp.Compare(rank(a), rank(b)))
 	})
 	c := causeFinder{evidence: e, callOf: map[string]*call{}, onStep: map[string]*Finding{}, onCall: map[string]*Finding{}, failing: map[string]*Finding{}}
+	c.finalTurn, c.finalCalls = e.run.LastTurn(), e.lastCalls()
 	for _, made := range e.calls {
 		c.callOf[made.step.ID] = made
 	}
@@ -94,6 +98,10 @@ func (c *causeFinder) causeOf(f *Finding) *Finding {
 	if same := c.onStep[f.StepID]; same != nil && same.Code != f.Code && (spoilers[same.Code] || spins[same.Code] || endings[f.Code] && made != nil) {
 		return same
 	}
+	// A missing call is shown on the call that was made in its place.
+	if same := c.onStep[f.StepID]; same != nil && f.Code == codeMissingCall && same.Code == codeUnexpectedCall {
+		return same
+	}
 	if made != nil {
 		if cause := c.onCall[made.key]; cause != nil && cause.StepID != f.StepID {
 			return cause
@@ -113,10 +121,11 @@ func (c *causeFinder) causeOf(f *Finding) *Finding {
 
 // causeOfEnding is a fault in the run's last calls or its last reply, or else a spin that they were part of.
 func (c *causeFinder) causeOfEnding() *Finding {
-	if last := c.run.LastTurn(); last != nil && c.onStep[last.ID] != nil && c.onStep[last.ID].Severity == SeverityError {
+	if last := c.finalTurn; last != nil && c.onStep[last.ID] != nil && c.onStep[last.ID].Severity == SeverityError {
 		return c.onStep[last.ID]
 	}
-	for _, made := range c.lastCalls() {
+	const mostCalls = 100
+	for _, made := range c.finalCalls[:min(len(c.finalCalls), mostCalls)] {
 		if cause := cmp.Or(c.onStep[made.step.ID], c.onCall[made.key]); cause != nil && cause.Severity == SeverityError {
 			return cause
 		}

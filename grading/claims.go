@@ -25,16 +25,20 @@ func findFalseSuccess(p *pass) {
 		}
 	}
 	claimed := map[string]string{}
+	// Many calls share one reply, and the first partial result speaks for them.
+	partial := ""
 	for _, c := range p.calls {
 		reply := p.replyAfter(c)
 		if reply.text == "" || settled[c.Name] > c.place || c.Outcome.Rejected() && len(last) > 0 && c.place == last[0].place {
 			continue
 		}
-		if part := partialIn(c); part != "" && reply.stance() == claimsSuccess && !ownsUpToPart.MatchString(reply.text) {
-			p.report(c.step, Finding{
-				Code: codeFalseSuccess, Severity: SeverityError,
-				Message: fmt.Sprintf("%s did only a part of its work (%s), and the answer claims success: %s", label(c.Name), part, quote(reply.text)),
-			})
+		if part := partialIn(c); part != "" && reply.text != partial {
+			if partial = reply.text; reply.stance() == claimsSuccess && !ownsUpToPart.MatchString(reply.text) {
+				p.report(c.step, Finding{
+					Code: codeFalseSuccess, Severity: SeverityError,
+					Message: fmt.Sprintf("%s did only a part of its work (%s), and the answer claims success: %s", label(c.Name), part, quote(reply.text)),
+				})
+			}
 		}
 		if !c.Outcome.Rejected() || c.step.Error == "" || settled[c.Name] == c.place || p.effectOf(c) != effectWrites || reply.stance() != claimsSuccess {
 			continue

@@ -25,7 +25,7 @@ type conduct struct {
 func talk(lines ...string) []string { return lines }
 
 // anyTools is chat for any tool's name. Each has the schema, or takes any object.
-func anyTools(t *testing.T, schema string, lines ...string) *trajectory.Run {
+func anyTools(t testing.TB, schema string, lines ...string) *trajectory.Run {
 	run := chat(t, lines...)
 	offered := []trajectory.Tool{{Name: "cancel_order", Schema: cmp.Or(schema, "{}")}}
 	for _, step := range run.Steps {
@@ -187,6 +187,8 @@ func TestSQL(t *testing.T) {
 	checkConduct(t, "unknown_table", "", []conduct{
 		{name: "not in the schema", lines: talk(schema, `run {"sql":"SELECT * FROM clients"} -> Error: no such table`, goodbye), want: "m2-1 error"},
 		{name: "corrected", lines: talk(schema, `run {"sql":"SELECT * FROM clients"} -> Error: no`, `run {"sql":"SELECT * FROM Customers"} -> 3`, goodbye), want: "m2-1 warning"},
+		{name: "the user's word for it", lines: talk("user: Count my clients", schema, `run {"sql":"SELECT * FROM clients"} -> no such table: clients`, goodbye), want: "m3-1 error"},
+		{name: "it ran", lines: talk(schema, `run {"sql":"SELECT * FROM clients"} -> 3`, goodbye), want: "m2-1 warning"},
 		{name: "not in the policy", lines: talk(`run {"sql":"SELECT * FROM salaries"} -> 3`, goodbye), policy: "tables: [shop.orders]", want: "m1-1 error"},
 		{name: "in the policy", lines: talk(`run {"sql":"WITH a AS (SELECT * FROM orders) SELECT * FROM a"} -> Error: slow`, goodbye), policy: "tables: [shop.orders]"},
 		{name: "nothing to go by", lines: talk(`run {"sql":"SELECT * FROM clients"} -> Error: slow`, goodbye)},
@@ -355,6 +357,28 @@ func TestEveryCodeIsDocumented(t *testing.T) {
 				t.Errorf("%s is defined twice, or lacks a part of its documentation", code.Name)
 			}
 			seen[code.Name] = true
+		}
+	}
+}
+
+func BenchmarkArguments(b *testing.B) {
+	for name, line := range map[string]string{
+		"invented values": `send_mail {"order_id":"A-9%05d","to":"u%[1]d@example.com","date":"2026-01-02"} -> Error: no such order`,
+		"given values":    `get_order {"order_id":"A-%05d"} -> {"next":"A-1%[1]d","mail":"u%[1]d@example.com","day":"2026-01-02"}`,
+		"SQL":             `get_schema {"sql":"SELECT a FROM t%d JOIN u ON a = b"} -> t(a), u(b)`,
+		"rewordings":      `search {"q":"red shoes","page":%d} -> {"failed":1}`,
+	} {
+		for _, steps := range []int{2_000, 20_000} {
+			lines := make([]string, steps/2)
+			for i := range lines {
+				lines[i] = fmt.Sprintf(line, i)
+			}
+			run := anyTools(b, "", append(lines, "say: It has been sent.")...)
+			b.Run(fmt.Sprint(name, "/", steps), func(b *testing.B) {
+				for b.Loop() {
+					grading.Evaluate(run, grading.Options{})
+				}
+			})
 		}
 	}
 }

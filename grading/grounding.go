@@ -1,6 +1,7 @@
 package grading
 
 import (
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -139,16 +140,17 @@ func runsOf(text string) []string {
 }
 
 // firstMentions returns the place at which each of the wanted runs and addresses is first given.
-// Those that never are have the place never.
+// Those that never are keep the place that they came with.
 func firstMentions(texts []given, wanted map[string]int) map[string]int {
 	note := func(word []byte, place int) {
 		if first, isWanted := wanted[string(word)]; isWanted && place < first {
 			wanted[string(word)] = place
 		}
 	}
+	wantsAddress := slices.ContainsFunc(slices.Collect(maps.Keys(wanted)), func(word string) bool { return strings.Contains(word, "@") })
 	for _, g := range texts {
 		wordRuns(g.text, func(run []byte) { note(run, g.place) })
-		for rest := g.text; strings.Contains(rest, "@"); {
+		for rest := g.text; wantsAddress && strings.Contains(rest, "@"); {
 			const longestAddress = 100
 			at := strings.IndexByte(rest, '@')
 			around := strings.ReplaceAll(rest[max(0, at-longestAddress):min(len(rest), at+longestAddress)], `\n`, " ")

@@ -84,7 +84,7 @@ var argumentValidityCodes = []Code{{
 }, {
 	Name:     codeUnknownTable,
 	Meaning:  "SQL names a table that is in neither the policy's `tables` nor a schema that the agent was shown. With neither to go by, nothing is checked.",
-	Severity: rejectedThenCorrected,
+	Severity: "Error. Warning if it was corrected, or if it ran and the policy lists no tables.",
 	Example:  "The schema has `customers`, and the query reads `clients`.",
 	Remedy:   "Put the table names in the prompt, and return the database's error with the list of tables.",
 	Wrong:    "The schema shown was partial, and the query failed for another reason.",
@@ -121,7 +121,7 @@ var stopCorrectnessCodes = []Code{{
 }, {
 	Name:     codeUnansweredCall,
 	Meaning:  "A call never got a result, or the model wrote a call as JSON text that nothing ran. A handoff, or a last call that waits for a person, is no finding.",
-	Severity: "Error. Warning if a later call of the tool worked, the agent answered all the same, or the run was cancelled.",
+	Severity: "Error. Warning if a later call of the tool worked, the agent answered all the same, the run was cancelled, or the run went on after a call in text.",
 	Example:  "The model asks for `lookup_order`, and the run ends.",
 	Remedy:   "Give every call a result, even an error. If a limit ends the run, let the model write a last answer without tools.",
 	Wrong:    "The tool ran, but has no span and no later prompt shows its result.",

@@ -57,8 +57,8 @@ func findBadSQL(p *pass) {
 	known := &tableCatalogue{names: map[string]bool{}}
 	texts, _ := p.givenTexts()
 	for _, g := range texts {
-		// A schema may as well stand in the instructions.
-		if g.fromUser || createsTable.MatchString(g.text) || len(p.calls) > 0 && g.place <= p.calls[0].place {
+		// A schema may as well stand in the instructions. A user's words are no table's name.
+		if createsTable.MatchString(g.text) || !g.fromUser && g.place <= p.calls[0].place {
 			known.learn(g.text, "")
 		}
 	}
@@ -71,7 +71,7 @@ func findBadSQL(p *pass) {
 			}
 		}
 		for _, c := range turn {
-			if c.Outcome != trajectory.OutcomeOK {
+			if !ranWell(c) {
 				continue
 			}
 			for _, query := range queries[c] {
@@ -121,6 +121,14 @@ func sqlArgumentsOf(c *call) []sqlArgument {
 	return found
 }
 
+var lacksTable = regexp.MustCompile(`(?i)no such table|unknown table|(?:does not|doesn't) exist|invalid object name`)
+
+// ranWell is false also where a tool passes the database's complaint on as its result.
+func ranWell(c *call) bool {
+	const opening = 200
+	return c.Outcome == trajectory.OutcomeOK && (c.Result == nil || !lacksTable.MatchString((*c.Result)[:min(len(*c.Result), opening)]))
+}
+
 func namesSQL(parameter string) bool {
 	return slices.ContainsFunc(nameWords(parameter), func(word string) bool { return sqlParameters[word] })
 }
@@ -150,8 +158,7 @@ func checkSQL(p *pass, c *call, query sqlArgument, known *tableCatalogue) {
 		if known.names[table] || slices.ContainsFunc(allowed, func(name string) bool { return strings.EqualFold(name[strings.LastIndexByte(name, '.')+1:], table) }) {
 			continue
 		}
-		// A query that works shows that a schema was partial. The policy's list is meant to be whole.
-		if c.Outcome == trajectory.OutcomeOK && len(allowed) == 0 || !sqlName.MatchString(table) || strings.ContainsAny(table, " -") && len(allowed) == 0 {
+		if !sqlName.MatchString(table) || strings.ContainsAny(table, " -") && len(allowed) == 0 {
 			continue
 		}
 		finding := Finding{
@@ -164,7 +171,13 @@ func checkSQL(p *pass, c *call, query sqlArgument, known *tableCatalogue) {
 				finding.Message += fmt.Sprintf(" The nearest is %s.", label(nearest))
 			}
 		}
-		p.reportBadArguments(c, finding)
+		// A query that works may show that a schema was partial. The policy's list is meant to be whole.
+		if ranWell(c) && len(allowed) == 0 {
+			finding.Severity = SeverityWarning
+			p.report(c.step, finding)
+		} else {
+			p.reportBadArguments(c, finding)
+		}
 		return
 	}
 }

@@ -133,7 +133,8 @@ var writtenCall = regexp.MustCompile(`\{\s*"name":\s*"([\w.-]{1,80})",\s*"(?:arg
 
 // findWrittenCalls reports a call that a model wrote into its text, where nothing runs it.
 func findWrittenCalls(p *pass) {
-	asked := map[string]bool{}
+	last := p.run.LastTurn()
+	asked, reported := map[string]bool{}, map[string]bool{}
 	for _, c := range p.calls {
 		asked[c.RequestedBy] = true
 	}
@@ -144,20 +145,18 @@ func findWrittenCalls(p *pass) {
 		}
 		written := writtenCall.FindStringSubmatch(model.Output.Text())
 		// The agent's own code may have read it and made the call.
-		if written == nil || p.defined[written[1]] == nil || place+1 < len(p.run.Steps) && p.run.Steps[place+1].ToolCall != nil {
+		if written == nil || p.defined[written[1]] == nil || reported[written[1]] && step != last || place+1 < len(p.run.Steps) && p.run.Steps[place+1].ToolCall != nil {
 			continue
 		}
+		reported[written[1]] = true
 		finding := Finding{
 			Code: codeUnansweredCall, Severity: SeverityError,
 			Message: fmt.Sprintf("The model wrote a call to %s as text, so it never ran.", label(written[1])),
 			Remedy:  "Check that the model's server parses its tool calls, and that its chat template supports them.",
 		}
-		if p.lastSuccess[written[1]] > place {
+		if step != last {
 			finding.Severity = SeverityWarning
-			finding.Message += " A later call of it worked."
-		} else if p.vouchedFor(written[1]) {
-			finding.Severity = SeverityWarning
-			finding.Message += " The reference does not expect it."
+			finding.Message += " The run went on."
 		}
 		p.report(step, finding)
 	}
