@@ -67,7 +67,7 @@ func TestAPI(t *testing.T) {
 		}
 	})
 	t.Run("a transcript is graded without rounding", func(t *testing.T) {
-		const body = "\uFEFF" + `{"transcript":{"model":"m","messages":[{"role":"user","content":"Hi \ud83d"},
+		const body = "\uFEFF" + `{"transcript":{"model":"m","messages":[{"role":"user","content":"Get 9007199254740993 \ud83d"},
 			{"role":"assistant","content":null,"tool_calls":[{"id":"a","type":"function","function":{"name":"f","arguments":"{\"id\":9007199254740993}"}}]},
 			{"role":"tool","tool_call_id":"a","content":"ok"},{"role":"assistant","content":"Done."}],
 			"tools":[{"type":"function","function":{"name":"f","parameters":{"type":"object"}}}]},
