@@ -42,7 +42,7 @@ type jobs struct {
 func newJobs() *jobs {
 	j := &jobs{slots: make(chan struct{}, maxRunningReplays)}
 	j.working, j.stopWorking = context.WithCancel(context.Background())
-	j.storing, j.stopStoring = context.WithCancel(context.Background())
+	j.storing, j.stopStoring = context.WithCancel(context.Background()) //nolint:gosec // close cancels it.
 	return j
 }
 

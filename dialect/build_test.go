@@ -74,18 +74,17 @@ func (s span) event(name string, sets ...attrs) span {
 	return s
 }
 
-func (s span) fails(message string) span {
+func (s span) fails(message string) {
 	s.Status().SetCode(ptrace.StatusCodeError)
 	s.Status().SetMessage(message)
-	return s
 }
 
-// log appends a record of span n, in the same request and with the same time as the others.
-func (t *trace) log(n int, name string, body any, sets ...attrs) {
+// log appends a record of span 1, in the same request and with the same time as the others.
+func (t *trace) log(name string, body any, sets ...attrs) {
 	record := plog.NewLogRecord()
-	record.SetSpanID(spanID(n))
+	record.SetSpanID(spanID(1))
 	record.SetEventName(name)
-	record.SetTimestamp(at(n))
+	record.SetTimestamp(at(1))
 	if err := record.Body().FromRaw(body); err != nil {
 		panic(err)
 	}

@@ -16,7 +16,7 @@ func TestMessagesOnlyInEventsOrLogsAreRead(t *testing.T) {
 			text := func(role, content string) []any {
 				return []any{attrs{"role": role, "parts": []any{attrs{"type": "text", "content": content}}}}
 			}
-			tr.log(1, details, nil, attrs{"gen_ai.input.messages": text("user", "Hi"), "gen_ai.output.messages": text("assistant", "Hello.")})
+			tr.log(details, nil, attrs{"gen_ai.input.messages": text("user", "Hi"), "gen_ai.output.messages": text("assistant", "Hello.")})
 		},
 		"content events": func(tr *trace) {
 			tr.add(1, 0, "chat", bare).
@@ -25,9 +25,9 @@ func TestMessagesOnlyInEventsOrLogsAreRead(t *testing.T) {
 		},
 		"message logs": func(tr *trace) {
 			tr.add(1, 0, "chat", bare)
-			tr.log(1, "", attrs{"content": "Hi"}, attrs{"event.name": "gen_ai.user.message"})
-			tr.log(1, "gen_ai.choice", attrs{"index": 0, "finish_reason": "stop", "message": attrs{"content": "Hello."}})
-			tr.log(1, "gen_ai.choice", attrs{"index": 1, "finish_reason": "stop", "message": attrs{"content": "Another choice."}})
+			tr.log("", attrs{"content": "Hi"}, attrs{"event.name": "gen_ai.user.message"})
+			tr.log("gen_ai.choice", attrs{"index": 0, "finish_reason": "stop", "message": attrs{"content": "Hello."}})
+			tr.log("gen_ai.choice", attrs{"index": 1, "finish_reason": "stop", "message": attrs{"content": "Another choice."}})
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

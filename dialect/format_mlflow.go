@@ -21,11 +21,13 @@ var mlflowFormat = format{
 func readMLflow(n *node) {
 	a := n.attrs
 	fill(&n.kind, commonKind(a.decoded("mlflow.spanType")))
-	if n.kind == trajectory.KindToolCall {
+	switch n.kind {
+	case trajectory.KindToolCall:
 		fill(&n.name, cmp.Or(a.decoded("name"), strings.TrimPrefix(n.Name(), "Tool.")))
 		fill(&n.callID, a.decoded("tool_call_id"))
-	} else if n.kind == kindAgent {
+	case kindAgent:
 		fill(&n.name, methodCall.ReplaceAllString(n.Name(), ""))
+	default:
 	}
 	offer(&n.input, a.text("mlflow.spanInputs"))
 	offer(&n.output, a.text("mlflow.spanOutputs"))

@@ -136,7 +136,7 @@ func TestSemanticKernel(t *testing.T) {
 	tr := &trace{}
 	tr.add(1, 0, "chat.completions m", attrs{"gen_ai.operation.name": "chat.completions", "gen_ai.response.finish_reason": "FinishReason.LENGTH", "gen_ai.response.prompt_tokens": 9}).
 		event("gen_ai.user.message", attrs{"gen_ai.event.content": `{"role":"user","content":"Hi"}`})
-	tr.log(1, "", `{"message":{"role":"assistant","content":"Hel"},"finish_reason":"length"}`, attrs{"event.name": "gen_ai.choice"})
+	tr.log("", `{"message":{"role":"assistant","content":"Hel"},"finish_reason":"length"}`, attrs{"event.name": "gen_ai.choice"})
 	run := tr.run()
 	expectSteps(t, run, "input Hi", "model_call Hel", "stop budget Hel")
 	expect(t, "the input tokens", *run.Totals().Usage.Input, int64(9))
@@ -156,8 +156,8 @@ func TestClaudeCode(t *testing.T) {
 	tr.add(3, 1, "claude_code.tool", attrs{"tool_name": "Bash", "tool_use_id": "t1"})
 	tr.add(4, 3, "claude_code.tool.blocked_on_user", attrs{"decision": "accept", "source": "user_temporary"})
 	tr.add(5, 3, "claude_code.tool.execution", attrs{"success": false, "error": "exit 1", "gen_ai.tool.call.id": "t1"})
-	tr.log(1, "api_request_body", nil, attrs{"body": `{"messages":[{"role":"user","content":"Clean up"}]}`})
-	tr.log(1, "api_response_body", nil, attrs{"request_id": "r1", "body": `{"role":"assistant","content":[{"type":"tool_use","id":"t1","name":"Bash","input":{"command":"make"}}]}`})
+	tr.log("api_request_body", nil, attrs{"body": `{"messages":[{"role":"user","content":"Clean up"}]}`})
+	tr.log("api_response_body", nil, attrs{"request_id": "r1", "body": `{"role":"assistant","content":[{"type":"tool_use","id":"t1","name":"Bash","input":{"command":"make"}}]}`})
 	run := tr.run()
 	expectSteps(t, run, "input Clean up", "model_call", `tool_call Bash {"command":"make"} error ?`, "approval Bash true", "stop error")
 	expect(t, "the input tokens", *run.Totals().Usage.Input, int64(3000))

@@ -10,6 +10,8 @@ import (
 	"strconv"
 	"strings"
 
+	"golang.org/x/text/unicode/norm"
+
 	"github.com/backstep-dev/backstep/internal/canon"
 	"github.com/backstep-dev/backstep/internal/text"
 )
@@ -66,7 +68,8 @@ func newArgumentValue(raw any, expected bool) *argumentValue {
 	case []any:
 		v.kind, items = argumentList, raw
 	case string:
-		v.kind, v.key, v.looseKey = argumentText, raw, strings.Join(strings.Fields(strings.ToLower(raw)), " ")
+		v.kind, v.key = argumentText, norm.NFC.String(raw)
+		v.looseKey = strings.Join(strings.Fields(strings.ToLower(v.key)), " ")
 	case json.Number:
 		v.kind, v.key = argumentNumber, canon.Value(raw)
 		v.looseKey = v.key

@@ -6,11 +6,15 @@ import (
 	"strings"
 	"unicode"
 
+	"golang.org/x/text/unicode/norm"
+
 	"github.com/backstep-dev/backstep/internal/canon"
 	"github.com/backstep-dev/backstep/trajectory"
 )
 
-func foldOutput(s string) string { return strings.ToLower(strings.ReplaceAll(s, ",", "")) }
+func foldOutput(s string) string {
+	return strings.ToLower(strings.ReplaceAll(norm.NFC.String(s), ",", ""))
+}
 
 func checkOutputs(p *pass) {
 	if p.reference == nil || len(p.reference.Outputs) == 0 {

@@ -39,6 +39,7 @@ func TestArgumentsAreComparedByValue(t *testing.T) {
 	for _, rules := range []string{"", `{"compare":"partial"}`, `{"only_paths":["/a"]}`} {
 		check := underRules(t, rules)
 		check(`{"a":1}`, `{"a":1.0}`)
+		check(`{"a":"Zo\u00eb"}`, `{"a":"Zoe\u0308"}`)
 		check(`{"a":"1.5"}`, `{"a":"15"}`, "/a")
 		check(`{"a":"1"}`, `{"a":1}`, "/a")
 		check(`{"a":"true"}`, `{"a":true}`, "/a")

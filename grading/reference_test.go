@@ -238,6 +238,7 @@ func TestOutputs(t *testing.T) {
 	}
 	run := chat(t, "f {} -> secret", "say: The TOTAL is $1,250", "user: Private?", "say: 0 more.")
 	against(t, run, says("total is $1250", "1,2,50"))
+	against(t, chat(t, "say: It is Zo\u00eb."), says("Zoe\u0308"))
 	for _, unsaid := range []string{"secret", "private", "12500", "7"} {
 		against(t, run, says(unsaid), "stop missing_output")
 	}

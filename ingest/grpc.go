@@ -121,10 +121,12 @@ type rawMessage struct{ data mem.BufferSlice }
 
 func (rawCodec) Name() string { return "proto" }
 
-func (rawCodec) Marshal(v any) (mem.BufferSlice, error) { return v.(*rawMessage).data, nil }
+func (rawCodec) Marshal(v any) (mem.BufferSlice, error) {
+	return v.(*rawMessage).data, nil //nolint:forcetypeassert // Only our handlers use this codec.
+}
 
 func (rawCodec) Unmarshal(data mem.BufferSlice, v any) error {
 	data.Ref()
-	v.(*rawMessage).data = data
+	v.(*rawMessage).data = data //nolint:forcetypeassert // Only our handlers use this codec.
 	return nil
 }

@@ -56,7 +56,8 @@ func (r *Receiver) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 		}
 		w.WriteHeader(refused.httpStatus)
 	}
-	_, _ = w.Write(reply) // a client that has gone will send again
+	// A client that has gone will send again.
+	_, _ = w.Write(reply) //nolint:gosec // It is JSON or protobuf, and marked nosniff.
 }
 
 func (r *Receiver) serve(w http.ResponseWriter, request *http.Request, isProtobuf, isJSON bool) ([]byte, *refusal) {

@@ -189,7 +189,7 @@ func (b *Batch) newRecord(trace pcommon.TraceID, span pcommon.SpanID, emitter pa
 	}
 	b.size += int64(len(packed.Body)) + rowBytes
 	return record{
-		trace: trace, span: span, emitter: emitter.Hash, size: uint64(packed.Size), body: packed.Body,
+		trace: trace, span: span, emitter: emitter.Hash, size: uint64(packed.Size), body: packed.Body, //nolint:gosec // A size is not negative.
 		hash: mix(xxh3.Hash(packed.Body), binary.LittleEndian.Uint64(emitter.Hash[:])),
 	}
 }

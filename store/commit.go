@@ -122,7 +122,7 @@ func pendingRows(batches []*Batch, received time.Time) []pendingRow {
 			hasRoot[key] = hasRoot[key] || root
 		}
 	}
-	id := rand.Uint64()
+	id := rand.Uint64() //nolint:gosec // The id only has to differ from others.
 	rows := make([]pendingRow, 0, len(hasRoot))
 	for key, root := range hasRoot {
 		rows = append(rows, pendingRow{key: key, batch: id, sign: 1, received: received.UnixMicro(), finished: root})
@@ -152,7 +152,7 @@ type pieceCache struct {
 func (c *pieceCache) missing(batches []*Batch, received time.Time) map[contentID]contentRow {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	day := uint64(received.Unix() / (24 * 60 * 60))
+	day := uint64(received.Unix() / (24 * 60 * 60)) //nolint:gosec // The server's clock is past 1970.
 	pieces := map[contentID]contentRow{}
 	var name []byte
 	for _, b := range batches {

@@ -117,7 +117,7 @@ func (p *packedTrace) expand(measured Trace, limits traceLimits) (*Trace, error)
 	t := &Trace{FirstReceived: records[0].received, LastReceived: records[len(records)-1].received, Records: len(records)}
 	t.ID = measured.ID
 	for _, r := range records {
-		t.Size += int64(r.size)
+		t.Size += int64(r.size) //nolint:gosec // It was stored from an int.
 		if r.isSpan {
 			t.SpanCount++
 		}

@@ -67,7 +67,7 @@ func TestTheStoreRecoversFromAnOutage(t *testing.T) {
 			}
 			fault.Store(false)
 			s.send(t, spans(1, i+2))
-			if got := s.read(t, 1).SpanCount; got != i+2 {
+			if got := s.readFirst(t).SpanCount; got != i+2 {
 				t.Errorf("after fault %d: got %d spans", i, got)
 			}
 		}

@@ -117,7 +117,7 @@ func (s *Store) Settle(ctx context.Context, settlements []Settlement) error {
 		}
 		if timer := settled.Timer; timer != nil {
 			rows = append(rows, pendingRow{
-				key: settled.Due.TraceKey, batch: rand.Uint64(), sign: 1, finished: timer.Finished,
+				key: settled.Due.TraceKey, batch: rand.Uint64(), sign: 1, finished: timer.Finished, //nolint:gosec // The id only has to differ from others.
 				received: timer.LastReceived.UnixMicro(), holdUntil: max(timer.HoldUntil.UnixMicro(), 1),
 			})
 		}

@@ -61,7 +61,7 @@ func (s *Store) Runs(ctx context.Context, q RunQuery) (RunPage, error) {
 			return RunPage{}, ErrBadPageToken
 		}
 		rest.add("(listed_ns, trace_id) < (@listed, toFixedString(unhex(@id), 16))",
-			clickhouse.Named("listed", int64(binary.BigEndian.Uint64(token))), clickhouse.Named("id", hex.EncodeToString(token[8:])))
+			clickhouse.Named("listed", int64(binary.BigEndian.Uint64(token))), clickhouse.Named("id", hex.EncodeToString(token[8:]))) //nolint:gosec // The token holds the bits of an int64.
 	}
 
 	var page RunPage
@@ -91,7 +91,7 @@ func (s *Store) runPage(ctx context.Context, c conditions, size int) (RunPage, e
 	var last runRow
 	err := s.query(ctx, "list runs", sql, func(row driver.Rows) error {
 		if len(page.Runs) == size {
-			token := append(binary.BigEndian.AppendUint64(nil, uint64(last.Listed)), last.TraceID...)
+			token := append(binary.BigEndian.AppendUint64(nil, uint64(last.Listed)), last.TraceID...) //nolint:gosec // The token holds the bits of an int64.
 			page.NextPageToken = base64.RawURLEncoding.EncodeToString(token)
 			return nil
 		}

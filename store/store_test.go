@@ -103,9 +103,9 @@ func (s *Store) send(t testing.TB, traces ptrace.Traces) {
 	must(t, s.Commit(t.Context(), NewSpanBatch(DefaultProject, traces)))
 }
 
-func (s *Store) read(t testing.TB, trace int) *Trace {
+func (s *Store) readFirst(t testing.TB) *Trace {
 	t.Helper()
-	got, err := s.Trace(t.Context(), DefaultProject, traceID(trace))
+	got, err := s.Trace(t.Context(), DefaultProject, traceID(1))
 	must(t, err)
 	return got
 }
@@ -125,7 +125,7 @@ func TestProcessesStartingAtOnceAllComeUp(t *testing.T) {
 			})
 		}
 		must(t, group.Wait())
-		if got := open(t, dsn).read(t, 1).SpanCount; got != 5 {
+		if got := open(t, dsn).readFirst(t).SpanCount; got != 5 {
 			t.Errorf("got %d spans", got)
 		}
 	})
@@ -233,7 +233,7 @@ func TestTheGuardWrapsEveryWrite(t *testing.T) {
 	s.exec(t, "TRUNCATE TABLE content")
 	verdict = nil
 	s.send(t, spans(1, 1))
-	s.read(t, 1)
+	s.readFirst(t)
 }
 
 func TestReadsThatDoNotFinish(t *testing.T) {

@@ -55,7 +55,7 @@ type Summary struct {
 // its arguments, so it does not keep the trace in memory.
 func Summarize(project string, t *Trace, run *trajectory.Run, report grading.Report) *Summary {
 	s := &Summary{
-		Project: project, ID: t.ID, Version: 2 * uint64(t.Records) << regradeBits,
+		Project: project, ID: t.ID, Version: 2 * uint64(t.Records) << regradeBits, //nolint:gosec // A count is not negative.
 		Agent: cutName(run.Agent), Service: cutName(run.Service),
 		ConversationID: cutName(run.ConversationID), UserID: cutName(run.UserID),
 		Release: cutName(run.Release), Environment: cutName(run.Environment),

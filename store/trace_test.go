@@ -34,7 +34,7 @@ func TestSpansComeBackOnceWithTheirFirstReceipt(t *testing.T) {
 		must(t, s.Commit(t.Context(), NewSpanBatch("other", spans(1, 4))))
 
 		for range 2 {
-			got := s.read(t, 1)
+			got := s.readFirst(t)
 			if got.ID != traceID(1) || len(got.Spans) != 3 || got.Records != 3 ||
 				!got.FirstReceived.Equal(noon) || !got.LastReceived.Equal(noon.Add(time.Minute)) {
 				t.Fatalf("got %+v", got)
@@ -76,7 +76,7 @@ func TestDifferentSpansWithOneIDAreAllKept(t *testing.T) {
 		s.send(t, traces)
 	}
 	s.exec(t, "OPTIMIZE TABLE spans FINAL")
-	if got := len(s.read(t, 1).Spans); got != 3 {
+	if got := len(s.readFirst(t).Spans); got != 3 {
 		t.Errorf("got %d spans", got)
 	}
 }
@@ -101,7 +101,7 @@ func TestLogsKeepTheirOrderAndRepeats(t *testing.T) {
 			must(t, s.Commit(t.Context(), logBatch(traceID(1), want...), logBatch(pcommon.TraceID{}, "started")))
 		}
 		must(t, s.Commit(t.Context(), logBatch(traceID(1), "later")))
-		logs := s.read(t, 1).Logs
+		logs := s.readFirst(t).Logs
 		var got []string
 		for i, log := range logs {
 			got = append(got, log.Body().Str())
@@ -178,7 +178,7 @@ func TestALargeTraceComesBackWhole(t *testing.T) {
 		}
 	}
 	s.send(t, traces)
-	got := s.read(t, 1)
+	got := s.readFirst(t)
 	if last, _ := got.Spans[len(got.Spans)-1].Attributes().Get("messages"); len(got.Spans) != 20_000 || last.Str() != image {
 		t.Errorf("got %d spans, the last with %d bytes", len(got.Spans), len(last.Str()))
 	}
@@ -243,6 +243,6 @@ func BenchmarkTrace(b *testing.B) {
 	s.send(b, traces)
 	b.ReportAllocs()
 	for b.Loop() {
-		s.read(b, 1)
+		s.readFirst(b)
 	}
 }

@@ -72,7 +72,7 @@ func Load(t testing.TB, pattern string) []Recording {
 		t.Fatalf("no recording matches %s", pattern)
 	}
 	read := func(path ...string) []byte {
-		data, err := os.ReadFile(filepath.Join(path...))
+		data, err := os.ReadFile(filepath.Join(path...)) //nolint:gosec // Tests name their own recordings.
 		if err != nil {
 			t.Fatal(err)
 		}

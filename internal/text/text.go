@@ -24,7 +24,7 @@ func Line(text string, limit int) string {
 // Nearest returns the candidate that name is most likely a misspelling of, or "".
 func Nearest(name string, candidates []string) string {
 	const longestName = 200
-	best, bestDistance := "", max(1, len(name)/3)+1
+	best, bestDistance := "", max(1, utf8.RuneCountInString(name)/3)+1
 	for _, candidate := range candidates {
 		if len(name) > longestName || len(candidate) > longestName {
 			continue

@@ -20,8 +20,8 @@ func TestLine(t *testing.T) {
 }
 
 func TestNearest(t *testing.T) {
-	names := []string{"lookup_order", "refund_order"}
-	for input, want := range map[string]string{"lookupOrder": "lookup_order", "refund_orders": "refund_order", "send_email": ""} {
+	names := []string{"lookup_order", "refund_order", "查询订单"}
+	for input, want := range map[string]string{"lookupOrder": "lookup_order", "refund_orders": "refund_order", "send_email": "", "发送邮件": ""} {
 		if got := Nearest(input, names); got != want {
 			t.Errorf("Nearest(%q) = %q, want %q", input, got, want)
 		}

@@ -71,7 +71,7 @@ func runChild(library string, args []string) error {
 		return err
 	}
 	setSignalHandlers(0)
-	result := run(int32(len(argv)-1), &argv[0])
+	result := run(int32(len(argv)-1), &argv[0]) //nolint:gosec // There are a few arguments.
 	runtime.KeepAlive(argv)
 	if result != 0 {
 		if message := resultError(result); message != "" {

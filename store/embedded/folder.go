@@ -72,7 +72,7 @@ func (f folder) freeBytes() (int64, error) {
 	if err := syscall.Statfs(string(f), &stat); err != nil {
 		return 0, fmt.Errorf("read the free space of %s: %w", f, err)
 	}
-	return int64(stat.Bavail * uint64(stat.Bsize)), nil
+	return int64(stat.Bavail * uint64(stat.Bsize)), nil //nolint:gosec // A disk holds less than 8 EiB.
 }
 
 // password returns the folder's password, which it makes on first use.
@@ -124,7 +124,7 @@ func (f folder) configure(o Options, password string) error {
 // write replaces a private file. It leaves an unchanged one alone, so that a start needs no free space.
 func (f folder) write(name string, content []byte) error {
 	path := f.path(name)
-	if old, err := os.ReadFile(path); err == nil && bytes.Equal(old, content) {
+	if old, err := os.ReadFile(path); err == nil && bytes.Equal(old, content) { //nolint:gosec // The path is in the data folder.
 		return nil
 	}
 	if err := os.WriteFile(path+".new", content, 0o600); err != nil {

@@ -139,7 +139,7 @@ func (r release) install(ctx context.Context, dir string, progress io.Writer) (s
 
 // download leaves the registry, proxy and credentials to the user's own npm settings.
 func (r release) download(ctx context.Context, dir string) (archive, integrity string, err error) {
-	cmd := exec.CommandContext(ctx, "npm", "pack", "--json", "--ignore-scripts", "--prefer-offline",
+	cmd := exec.CommandContext(ctx, "npm", "pack", "--json", "--ignore-scripts", "--prefer-offline", //nolint:gosec // The name is one of our constants.
 		"--pack-destination", dir, r.name+"@"+libraryVersion)
 	cmd.Dir = dir
 	cmd.WaitDelay = time.Second
@@ -163,7 +163,7 @@ func (r release) download(ctx context.Context, dir string) (archive, integrity s
 }
 
 func verify(archive, want string) error {
-	f, err := os.Open(archive)
+	f, err := os.Open(archive) //nolint:gosec // The path is in the engine's cache.
 	if err != nil {
 		return err
 	}
@@ -179,7 +179,7 @@ func verify(archive, want string) error {
 }
 
 func unpack(ctx context.Context, archive, dest string, progress io.Writer) error {
-	f, err := os.Open(archive)
+	f, err := os.Open(archive) //nolint:gosec // The path is in the engine's cache.
 	if err != nil {
 		return err
 	}
@@ -201,7 +201,7 @@ func unpack(ctx context.Context, archive, dest string, progress io.Writer) error
 		if entry.Name != "package/"+libraryName {
 			continue
 		}
-		out, err := os.Create(dest)
+		out, err := os.Create(dest) //nolint:gosec // The path is in the engine's cache.
 		if err != nil {
 			return err
 		}

@@ -125,7 +125,7 @@ func (s *screen) walk(body []byte, m message, valueDepth int) error {
 					return err
 				}
 				s.dropped.add(string(reason))
-				body[0] = body[0]&0x80 | byte(protowire.EncodeTag(unusedField, protowire.BytesType))
+				body[0] = body[0]&0x80 | byte(protowire.EncodeTag(unusedField, protowire.BytesType)) //nolint:gosec // This tag fits in one byte.
 			}
 		}
 		body = body[tagSize+size:]
@@ -157,6 +157,7 @@ func (s *screen) enter(m message, valueDepth *int) error {
 		if *valueDepth++; *valueDepth > maxValueMessages {
 			return unusable("a value is nested more than 32 levels deep")
 		}
+	default:
 	}
 	if s.elements++; s.elements > maxElements {
 		return errTooManyElements

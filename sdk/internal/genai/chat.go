@@ -28,7 +28,7 @@ var OpenAIChat = &API{
 	newStream: func() stream { return &chatStream{} },
 }
 
-var chatUsage = usageFields{
+var chatUsage = usageFields{ //nolint:gosec // These tokens are counts.
 	"input_tokens":             "prompt_tokens",
 	"output_tokens":            "completion_tokens",
 	"cache_read.input_tokens":  "prompt_tokens_details.cached_tokens",

@@ -16,7 +16,7 @@ var OpenAIResponses = &API{
 	newStream:     func() stream { return &responsesStream{} },
 }
 
-var responsesUsage = usageFields{
+var responsesUsage = usageFields{ //nolint:gosec // These tokens are counts.
 	"input_tokens":             "input_tokens",
 	"output_tokens":            "output_tokens",
 	"cache_read.input_tokens":  "input_tokens_details.cached_tokens",

@@ -129,7 +129,7 @@ func (u *Unpacker) join(packed []byte) (string, error) {
 			}
 			u.parts = append(u.parts, text)
 			at += len(Hash{})
-		case !isReference && length <= uint64(left):
+		case !isReference && length <= uint64(left): //nolint:gosec // left is not negative.
 			u.parts = append(u.parts, segments[at:at+int(length)])
 			at += int(length)
 		default:
