@@ -1,6 +1,7 @@
 package grading
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 	"sync"
@@ -83,7 +84,7 @@ func newEvidence(run *trajectory.Run, options Options) *evidence {
 		}
 	}
 	if reference != nil {
-		e.referenceFault = reference.Validate()
+		e.referenceFault = cmp.Or(reference.Validate(), reference.validateFilter(e.defined))
 	}
 	e.waits = sync.OnceValue(e.countWaits)
 	e.finalStance = sync.OnceValue(func() answerStance { return stance(run.FinalAnswer) })

@@ -3,10 +3,13 @@ package grading
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
 	"github.com/backstep-dev/backstep/internal/canon"
+	"github.com/backstep-dev/backstep/internal/text"
+	"github.com/backstep-dev/backstep/trajectory"
 )
 
 // maxExpected bounds each of a reference's calls, alternatives, outputs, and rules with their paths.
@@ -128,6 +131,21 @@ func (c ExpectedCall) validate(where string, fields map[string][]string) error {
 		fields[c.Name], fields[""] = append(fields[c.Name], name), append(fields[""], name)
 	}
 	return nil
+}
+
+// validateFilter refuses an only_tools that leaves out every expected call and every tool that the
+// agent was offered, since any run would then pass.
+func (r *Reference) validateFilter(offered map[string]*trajectory.Tool) error {
+	compares, names := r.toolFilter(), slices.Sorted(maps.Keys(offered))
+	if r.IgnoreToolCalls || len(r.ToolCalls) == 0 || len(names) == 0 || slices.ContainsFunc(names, compares) ||
+		slices.ContainsFunc(r.ToolCalls, func(c ExpectedCall) bool { return compares(c.Name) }) {
+		return nil
+	}
+	const fault = "reference.only_tools names no tool that is expected or that the agent has"
+	if nearest := text.Nearest(r.OnlyTools[0], names); nearest != "" {
+		return fmt.Errorf("%s; did you mean %s?", fault, quote(nearest))
+	}
+	return errors.New(fault)
 }
 
 // toolFilter returns the test of whether a tool's calls are compared.

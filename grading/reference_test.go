@@ -254,6 +254,16 @@ func TestAFaultyReferenceIsAnError(t *testing.T) {
 	equal(t, report.Grades[0].Reason, "reference.tool_calls[1] has no name")
 }
 
+func TestAMisspeltFilterDoesNotPassEveryRun(t *testing.T) {
+	reference := calls("lookup")
+	reference.OnlyTools = []string{"lokup"}
+	report := grading.Evaluate(chat(t, answer), grading.Options{Reference: reference})
+	verdicts(t, report, "error: error error error")
+	equal(t, report.Grades[0].Reason, `reference.only_tools names no tool that is expected or that the agent has; did you mean "lookup"?`)
+	reference.OnlyTools = []string{"f"}
+	against(t, chat(t, answer), reference)
+}
+
 func TestAComparisonThatCostsTooMuchIsAnError(t *testing.T) {
 	list := `{"a":[` + strings.Repeat("1,", 30_000) + `1]}`
 	reference := calls("f " + list)
