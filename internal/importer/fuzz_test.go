@@ -102,7 +102,7 @@ func BenchmarkRead(b *testing.B) {
 				file := input.make(size)
 				b.SetBytes(int64(len(file)))
 				for b.Loop() {
-					for range Read(strings.NewReader(file)) {
+					for range Read(strings.NewReader(file)) { //nolint:revive // Reading is what is measured.
 					}
 				}
 			})

@@ -125,7 +125,8 @@ func (r *reader) file(file io.Reader) error {
 		}
 		return err
 	case opensFrame(head):
-		return r.frames(content)
+		r.frames(content)
+		return nil
 	}
 	text := bufio.NewReaderSize(transform.NewReader(content, unicode.BOMOverride(transform.Nop)), 64<<10)
 	if head, _ = text.Peek(sniffBytes); bytes.IndexByte(head, 0) >= 0 {

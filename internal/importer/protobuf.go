@@ -49,7 +49,7 @@ func opensFrame(head []byte) bool {
 	return len(head) > 4 && head[0] < '\t' && (opensRequest(head[4:]) || bytes.HasPrefix(head[4:], zstdMagic))
 }
 
-func (r *reader) frames(content *bufio.Reader) error {
+func (r *reader) frames(content *bufio.Reader) {
 	for at := (place{line: 1}); !r.stopped; at.line++ {
 		if _, err := content.Peek(1); errors.Is(err, io.EOF) {
 			break
@@ -71,7 +71,6 @@ func (r *reader) frames(content *bufio.Reader) error {
 			r.fail(at, err)
 		}
 	}
-	return nil
 }
 
 func (r *reader) frame(at place, frame []byte) error {

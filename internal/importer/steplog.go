@@ -79,7 +79,7 @@ func (r *reader) stepLog(at place, record object) error {
 	return r.emitRun(at, l, run, "step log")
 }
 
-func readPlan(step *trajectory.Step, content any) any {
+func readPlan(step *trajectory.Step, content any) any { //nolint:unparam // Every kind's reader returns what it left unread.
 	step.Kind, step.Plan = trajectory.KindPlan, &trajectory.Plan{}
 	list, fields := listOf(content), objectOf(content)
 	if fields.list("steps") != nil {
@@ -129,7 +129,7 @@ func readToolCall(step *trajectory.Step, content any) any {
 	return content
 }
 
-func readExecution(step *trajectory.Step, content any) any {
+func readExecution(step *trajectory.Step, content any) any { //nolint:unparam // Every kind's reader returns what it left unread.
 	step.Kind, step.ToolCall = trajectory.KindToolCall, &trajectory.ToolCall{Outcome: trajectory.OutcomeUnknown}
 	if content != nil {
 		step.ToolCall = &trajectory.ToolCall{Result: new(textOf(content))}

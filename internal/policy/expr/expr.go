@@ -229,7 +229,7 @@ func (s *Subject) evaluate(program cel.Program) (ref.Val, error) {
 		return nil, fmt.Errorf("%w of %d for one evaluation", ErrTooCostly, maxCost)
 	}
 	if cost := details.ActualCost(); cost != nil {
-		s.run.costLeft -= int64(min(*cost, maxCost))
+		s.run.costLeft -= int64(min(*cost, maxCost)) //nolint:gosec // It is at most maxCost.
 	}
 	if err != nil && strings.HasPrefix(err.Error(), "no such overload") {
 		return nil, errWrongType

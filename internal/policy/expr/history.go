@@ -170,7 +170,7 @@ func addArguments(index map[[2]string]*series, call *object, ended int) {
 	}
 	for names := arguments.Iterator(); names.HasNext() == types.True; {
 		name, _ := names.Next().(types.String)
-		call.node.run.costLeft -= costOfIndexing + int64(min(textCost(arguments.Get(name)), maxCost))
+		call.node.run.costLeft -= costOfIndexing + int64(min(textCost(arguments.Get(name)), maxCost)) //nolint:gosec // It is at most maxCost.
 		if key := scalarKey(arguments.Get(name)); key != "" {
 			seriesAt(index, [2]string{string(name), key}).add(call, ended)
 		}
