@@ -23,6 +23,9 @@ import (
 )
 
 func TestEachLabelledTranscriptIsOneRunWithTheStepsAndGradesOfTheGradeRoute(t *testing.T) {
+	if testing.Short() {
+		t.Skip("imports hundreds of transcripts")
+	}
 	t.Parallel()
 	records := map[string]labelled.Run{}
 	for _, record := range labelled.Load(t) {
