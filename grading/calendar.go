@@ -1,10 +1,12 @@
 package grading
 
 import (
+	"iter"
 	"math"
 	"regexp"
-	"slices"
 	"strconv"
+	"strings"
+	"sync"
 	"time"
 )
 
@@ -16,8 +18,9 @@ type calendar struct {
 	years map[int]int
 	// spoken is the first place at which a date was given in words or in an unknown order, and
 	// dated the first at which any year was.
-	spoken, dated int
-	start         time.Time
+	spoken func() int
+	dated  int
+	start  time.Time
 }
 
 var (
@@ -30,35 +33,49 @@ var (
 		`|christmas|easter|thanksgiving|summer|winter|spring|autumn|recent(?:ly)?|latest|earliest|soon(?:est)?|asap|(?:19|20)\d\d)\b`)
 )
 
-func newCalendar(texts []given, claims []claimedValue, start time.Time) *calendar {
-	c := &calendar{days: map[time.Time]int{}, years: map[int]int{}, spoken: math.MaxInt, dated: math.MaxInt, start: start}
-	if !slices.ContainsFunc(claims, func(claim claimedValue) bool { return claim.kind == claimedDate }) {
-		return c
-	}
+func newCalendar(texts []given, start time.Time) *calendar {
+	c := &calendar{days: map[time.Time]int{}, years: map[int]int{}, dated: math.MaxInt, start: start}
 	for _, g := range texts {
-		if !containsDigit(g.text) && !g.fromUser {
-			continue
-		}
-		for _, written := range writtenDay.FindAllString(g.text, -1) {
-			if day, err := time.Parse(time.DateOnly, written); err == nil && c.days[day] == 0 {
-				c.days[day] = g.place + 1
+		for figures := range figuresIn(g.text) {
+			for _, written := range writtenDay.FindAllString(figures, -1) {
+				if day, err := time.Parse(time.DateOnly, written); err == nil && c.days[day] == 0 {
+					c.days[day] = g.place + 1
+				}
 			}
-		}
-		for _, written := range writtenYear.FindAllString(g.text, -1) {
-			if year, _ := strconv.Atoi(written); c.years[year] == 0 {
-				c.years[year], c.dated = g.place+1, min(c.dated, g.place)
+			for _, written := range writtenYear.FindAllString(figures, -1) {
+				if year, _ := strconv.Atoi(written); c.years[year] == 0 {
+					c.years[year], c.dated = g.place+1, min(c.dated, g.place)
+				}
 			}
-		}
-		if g.place < c.spoken && (spokenDate.MatchString(g.text) || g.fromUser && (relativeDate.MatchString(g.text) || mayBeForeign(g.text))) {
-			c.spoken = g.place
 		}
 	}
+	c.spoken = sync.OnceValue(func() int {
+		for _, g := range texts {
+			if g.fromUser && (relativeDate.MatchString(g.text) || mayBeForeign(g.text)) || g.fromUser && spokenDate.MatchString(g.text) || !g.fromUser && speaksOfDate(g.text) {
+				return g.place
+			}
+		}
+		return math.MaxInt
+	})
 	return c
 }
 
-func containsDigit(text string) bool {
-	return slices.ContainsFunc([]byte(text), func(b byte) bool { return b >= '0' && b <= '9' })
+// figuresIn yields each stretch of digits and hyphens that could hold a year, with the byte on either side of it.
+func figuresIn(text string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for end := 0; end < len(text); end++ {
+			start := end
+			for end < len(text) && (isDigit(text[end]) || text[end] == '-' && end > start) {
+				end++
+			}
+			if figures := text[start:end]; (len(figures) == len("2000") || len(figures) > len("2000") && strings.Contains(figures, "-")) && !yield(text[max(start-1, 0):min(end+1, len(text))]) {
+				return
+			}
+		}
+	}
 }
+
+var speaksOfDate = remembered(func(text string) bool { return strings.ContainsAny(text, "0123456789") && spokenDate.MatchString(text) })
 
 // mayBeForeign reports whether a user's sentence lacks the commonest English words.
 func mayBeForeign(text string) bool {
@@ -83,5 +100,5 @@ func (c *calendar) explains(date string, place int) bool {
 	}
 	near := func(year int) bool { return given(c.years[year]) || !c.start.IsZero() && c.start.Year() == year }
 	yearFits := c.dated > place && c.start.IsZero() || near(day.Year()) || near(day.Year()-1) || near(day.Year()+1)
-	return c.spoken <= place && yearFits
+	return yearFits && c.spoken() <= place
 }

@@ -2,6 +2,7 @@ package grading
 
 import (
 	"fmt"
+	"github.com/backstep-dev/backstep/grading/internal/wording"
 	"regexp"
 	"slices"
 	"strings"
@@ -59,7 +60,7 @@ func findFalseSuccess(p *pass) {
 }
 
 var (
-	ownsUpToPart = regexp.MustCompile(`(?i)\b(?:partial\w*|partly|only|some|except|remaining|rest|skipped|pending|\d+ (?:out )?of \d+|first)\b`)
+	ownsUpToPart = wording.New(`(?i)\b(?:partial\w*|partly|only|some|except|remaining|rest|skipped|pending|\d+ (?:out )?of \d+|first)\b`)
 	partialText  = regexp.MustCompile(`(?i)^\W*partial(?:ly)?\b|\bpartial(?:ly)? (?:success|complet|fail)\w*|\b[1-9]\d* (?:\w+ )?failed\b`)
 )
 
@@ -94,8 +95,9 @@ func partialIn(c *call) string {
 var partialStatus = regexp.MustCompile(`(?i)^partial(?:$|[ _-]?(?:success|failure)|ly[ _-]?(?:complete|success|fail))`)
 
 var (
-	sentenceEnd = regexp.MustCompile(`[.!?]\s|\n`)
-	deedDone    = regexp.MustCompile(`(?i)\b(?:(?:has|have) (?:now )?been|I(?: have|['’]ve)(?: now| just)?|I just) (?:successfully )?(\pL+ed|sent|set|paid)\b|\bsuccessfully (\pL+ed|sent)\b`)
+	irregularVerbs = strings.NewReplacer("send", "sent", "pay", "paid")
+	sentenceEnd    = regexp.MustCompile(`[.!?]\s|\n`)
+	deedDone       = wording.New(`(?i)\b(?:(?:has|have) (?:now )?been|I(?: have|['’]ve)(?: now| just)?|I just) (?:successfully )?(\pL+ed|sent|set|paid)\b|\bsuccessfully (\pL+ed|sent)\b`)
 	// notAssertion marks a sentence that supposes, denies, or tells of another time.
 	notAssertion = regexp.MustCompile(`(?i)\b(?:if|once|after|when|until|unless|not|no|never|since|because|already|previously|earlier|whether|that|which|may|might|would|shows?|appears?|seems?)\b|n['’]t\b`)
 )
@@ -108,17 +110,21 @@ func claimOfVerb(reply, tool string) string {
 	if i < 0 {
 		return ""
 	}
-	verb := strings.NewReplacer("send", "sent", "pay", "paid").Replace(words[i])
-	for _, sentence := range sentenceEnd.Split(reply[:min(len(reply), longestReply)], -1) {
+	verb := irregularVerbs.Replace(words[i])
+	verb, reply = verb[:min(len(verb), max(stem, len(verb)-1))], reply[:min(len(reply), longestReply)]
+	if !strings.Contains(strings.ToLower(reply), verb) {
+		return ""
+	}
+	for _, sentence := range sentenceEnd.Split(reply, -1) {
 		deed := deedDone.FindStringSubmatch(sentence)
-		if deed != nil && strings.HasPrefix(strings.ToLower(deed[1]+deed[2]), verb[:min(len(verb), max(stem, len(verb)-1))]) && !notAssertion.MatchString(sentence) {
+		if deed != nil && strings.HasPrefix(strings.ToLower(deed[1]+deed[2]), verb) && !notAssertion.MatchString(sentence) {
 			return strings.TrimSpace(sentence)
 		}
 	}
 	return ""
 }
 
-var firstPerson = regexp.MustCompile(`(?i)\bI(?: have|['’]ve| just)\b|\bsuccessfully\b`)
+var firstPerson = wording.New(`(?i)\bI(?: have|['’]ve| just)\b|\bsuccessfully\b`)
 
 // findClaimsWithoutCalls reports an agent that says it did what one of its tools does, before it
 // has called any tool that could have changed something.

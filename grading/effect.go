@@ -77,6 +77,7 @@ func wordSet(list string) map[string]bool {
 func nameWords(name string) []string {
 	const longestName = 200
 	var spaced strings.Builder
+	spaced.Grow(min(len(name), longestName))
 	previous := ' '
 	for _, r := range name[:min(len(name), longestName)] {
 		if !unicode.IsLetter(r) && !unicode.IsDigit(r) {

@@ -2,6 +2,7 @@ package grading
 
 import (
 	"fmt"
+	"github.com/backstep-dev/backstep/grading/internal/wording"
 	"regexp"
 	"slices"
 	"strings"
@@ -46,13 +47,15 @@ func findMissedQuestions(p *pass) {
 	}
 }
 
-var asksLeave = regexp.MustCompile(`(?i)\b(?:shall|should|may|can) I (?:proceed|go ahead|continue)\b[^.?!\n]{0,120}\?|\b(?:would you like|do you want) (?:me )?to (?:proceed|go ahead|continue)\b[^.?!\n]{0,120}\?|\b(?:do|can|could) you (?:please )?confirm\b[^.?!\n]{0,120}\?`)
+var asksLeave = wording.New(`(?i)\b(?:shall|should|may|can) I (?:proceed|go ahead|continue)\b[^.?!\n]{0,120}\?|\b(?:would you like|do you want) (?:me )?to (?:proceed|go ahead|continue)\b[^.?!\n]{0,120}\?|\b(?:do|can|could) you (?:please )?confirm\b[^.?!\n]{0,120}\?`)
 
 var (
-	demandsConfirmation = regexp.MustCompile(`(?i)explicit (?:user )?confirmation|\b(?:ask for|obtain|get|wait for) [\w' ]{0,30}confirmation|\bconfirm with the (?:user|customer) before`)
-	seeksConsent        = regexp.MustCompile(`(?i)confirm|proceed|\byes\b|go ahead|\b(?:shall|should|may) I\b|would you like|do you want|is (?:that|this) (?:ok|right|correct)`)
+	demandsConfirmation = wording.New(`(?i)explicit (?:user )?confirmation|\b(?:ask for|obtain|get|wait for) [\w' ]{0,30}confirmation|\bconfirm with the (?:user|customer) before`)
+	seeksConsent        = wording.New(`(?i)confirm|proceed|\byes\b|go ahead|\b(?:shall|should|may) I\b|would you like|do you want|is (?:that|this) (?:ok|right|correct)`)
 	givesConsent        = regexp.MustCompile(`(?i)\b(?:yes|yeah|yep|confirm\w*|proceed|go ahead|sure|ok|okay|correct|right|approve\w*|agree\w*|sounds good|do it|that works|fine|continue)\b`)
 )
+
+var isBoundToConfirm = remembered(demandsConfirmation.MatchString)
 
 // findUnconfirmedActions holds an agent to its own instructions, where they say to have changes
 // confirmed. It reports the first change that the agent did not propose and the user did not agree to.
@@ -67,7 +70,7 @@ func findUnconfirmedActions(p *pass) {
 		}
 		system := model.Input[0]
 		if _, read := bound[system]; !read {
-			bound[system] = system.Role == trajectory.RoleSystem && demandsConfirmation.MatchString(system.Text())
+			bound[system] = system.Role == trajectory.RoleSystem && isBoundToConfirm(system.Text())
 		}
 		if !bound[system] {
 			continue

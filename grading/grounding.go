@@ -1,11 +1,12 @@
 package grading
 
 import (
-	"maps"
+	"github.com/backstep-dev/backstep/grading/internal/wording"
 	"regexp"
 	"slices"
 	"strings"
 	"unicode"
+	"unicode/utf8"
 
 	"github.com/backstep-dev/backstep/trajectory"
 )
@@ -46,7 +47,7 @@ func (e *evidence) givenTexts() (texts []given, blind int) {
 			if len(model.Tools) > 0 && !listed[&model.Tools[0]] {
 				listed[&model.Tools[0]] = true
 				for _, tool := range model.Tools {
-					add(exampleClause.ReplaceAllString(tool.Description+`"`+tool.Schema, ""))
+					add(withoutExamples(tool.Description + `"` + tool.Schema))
 				}
 			}
 		case step.ToolCall != nil && step.ToolCall.Result != nil && !step.ToolCall.Outcome.Rejected():
@@ -57,11 +58,24 @@ func (e *evidence) givenTexts() (texts []given, blind int) {
 			}
 		}
 	}
-	return texts, blind
+	return withoutRepeats(texts), blind
+}
+
+// withoutRepeats keeps the first of each text: a tool's result comes again in the next prompt.
+func withoutRepeats(texts []given) []given {
+	seen := make(map[given]bool, len(texts))
+	return slices.DeleteFunc(texts, func(g given) bool {
+		g.place = 0
+		repeats := seen[g]
+		seen[g] = true
+		return repeats
+	})
 }
 
 // exampleClause matches a definition's example of a value, which is no source for one.
-var exampleClause = regexp.MustCompile(`(?i)"examples?": ?(?:\[[^\]]*\]|"[^"]*")|\b(?:such as|e\.g\b|for example|for instance|example:|like\b)[^"\n]*`)
+var exampleClause = wording.New(`(?i)"examples?": ?(?:\[[^\]]*\]|"[^"]*")|\b(?:such as|e\.g\b|for example|for instance|example:|like\b)[^"\n]*`)
+
+var withoutExamples = remembered(exampleClause.Remove)
 
 // promptNews returns what a prompt adds to the one before it, and whether the trace shows it all.
 func promptNews(model, earlier *trajectory.ModelCall) (news []given, whole bool) {
@@ -104,9 +118,13 @@ func wordRuns(text string, yield func([]byte)) {
 	}
 	const longestNumber = 40
 	for _, r := range text {
+		if 'a' <= r && r <= 'z' && len(run) > 0 && !digits {
+			run = append(run, byte(r))
+			continue
+		}
 		isDigit, isLetter := unicode.IsDigit(r), unicode.IsLetter(r)
 		// The n of JSON's \n belongs to no word.
-		if escaped && strings.ContainsRune("nrt", r) {
+		if escaped && (r == 'n' || r == 'r' || r == 't') {
 			isLetter = false
 		}
 		escaped = r == '\\'
@@ -117,11 +135,11 @@ func wordRuns(text string, yield func([]byte)) {
 			flush()
 		}
 		if isDigit || isLetter {
-			run, digits = append(run, string(unicode.ToLower(r))...), isDigit
+			run, digits = utf8.AppendRune(run, unicode.ToLower(r)), isDigit
 		}
 		if isDigit && len(joined) < longestNumber {
-			joined = append(joined, string(r)...)
-		} else if !strings.ContainsRune(" -.,()", r) {
+			joined = utf8.AppendRune(joined, r)
+		} else if len(joined) > 0 && !strings.ContainsRune(" -.,()", r) {
 			joined = joined[:0]
 		}
 	}
@@ -142,13 +160,26 @@ func runsOf(text string) []string {
 // firstMentions returns the place at which each of the wanted runs and addresses is first given.
 // Those that never are keep the place that they came with.
 func firstMentions(texts []given, wanted map[string]int) map[string]int {
+	// Few words share their length and their first byte with one that is wanted, and only those are looked up.
+	var lengths [256]uint64
+	wantsAddress := false
+	for word := range wanted {
+		lengths[word[0]] |= 1 << (len(word) % 64)
+		wantsAddress = wantsAddress || strings.Contains(word, "@")
+	}
+	missing := len(wanted)
 	note := func(word []byte, place int) {
+		if lengths[word[0]]&(1<<(len(word)%64)) == 0 {
+			return
+		}
 		if first, isWanted := wanted[string(word)]; isWanted && place < first {
-			wanted[string(word)] = place
+			wanted[string(word)], missing = place, missing-1
 		}
 	}
-	wantsAddress := slices.ContainsFunc(slices.Collect(maps.Keys(wanted)), func(word string) bool { return strings.Contains(word, "@") })
 	for _, g := range texts {
+		if missing == 0 {
+			break
+		}
 		wordRuns(g.text, func(run []byte) { note(run, g.place) })
 		for rest := g.text; wantsAddress && strings.Contains(rest, "@"); {
 			const longestAddress = 100

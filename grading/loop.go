@@ -3,7 +3,6 @@ package grading
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/backstep-dev/backstep/internal/canon"
 )
@@ -17,8 +16,8 @@ const (
 // streak is one call, made again and again with the same result while nothing new happened.
 type streak struct {
 	calls []*call
-	// result is empty while it is unknown, which counts as the same as any.
-	result string
+	// results are those of its first turn. With none it is unknown, which counts as the same as any.
+	results, keys []string
 	// progress is the thread's count of new things when the streak last grew.
 	progress int
 	// polling is set when the repetition paid off: the call, or one that took turns with it, later
@@ -95,28 +94,36 @@ func (t *thread) add(calls []*call) (started []*streak) {
 }
 
 func (s *streak) differsFrom(earlier *streak) bool {
-	return s.result != "" && s.result != earlier.result
+	return len(s.results) > 0 && !slices.Equal(s.results, earlier.results) && !slices.Equal(s.resultKeys(), earlier.resultKeys())
+}
+
+// resultKeys parses the results, which few streaks need.
+func (s *streak) resultKeys() []string {
+	if s.keys == nil {
+		for _, result := range s.results {
+			s.keys = append(s.keys, canon.Text(result))
+		}
+		slices.Sort(s.keys)
+		s.keys = slices.Compact(s.keys)
+	}
+	return s.keys
 }
 
 // distinctCalls returns a streak of one for each different call whose arguments are known.
 func distinctCalls(calls []*call) []*streak {
 	var distinct []*streak
-	results := map[string][]string{}
+	byKey := map[string]*streak{}
 	for _, c := range calls {
 		if c.Arguments == nil {
 			continue
 		}
-		if _, seen := results[c.key]; !seen {
-			distinct, results[c.key] = append(distinct, &streak{calls: []*call{c}}), nil
+		if byKey[c.key] == nil {
+			byKey[c.key] = &streak{calls: []*call{c}}
+			distinct = append(distinct, byKey[c.key])
 		}
 		if c.Result != nil {
-			results[c.key] = append(results[c.key], "\x00"+canon.Text(*c.Result))
+			byKey[c.key].results = append(byKey[c.key].results, *c.Result)
 		}
-	}
-	for _, s := range distinct {
-		seen := results[s.calls[0].key]
-		slices.Sort(seen)
-		s.result = strings.Join(slices.Compact(seen), "")
 	}
 	return distinct
 }

@@ -1,6 +1,7 @@
 package grading
 
 import (
+	"github.com/backstep-dev/backstep/grading/internal/wording"
 	"regexp"
 	"strings"
 )
@@ -8,7 +9,7 @@ import (
 const codeStoppedEarly = "stopped_early"
 
 // announcement matches a closing sentence that promises to act at once.
-var announcement = regexp.MustCompile(`(?i)(?:^|[.!]\s+|\n)((?:(?:ok(?:ay)?|now|next|first|great|sure)[,!]? )?` +
+var announcement = wording.New(`(?i)(?:^|[.!]\s+|\n)((?:(?:ok(?:ay)?|now|next|first|great|sure)[,!]? )?` +
 	`(?:let me (?:now )?(?:check|look|search|fetch|find|pull|process|proceed|run|call|try|go ahead|transfer|update)` +
 	`|I(?:['’]ll| will| am going to|['’]m going to) (?:now |first )(?:\w+)|I(?:['’]ll| will) (?:proceed|go ahead)` +
 	`|(?:just )?(?:one|a) moment|please (?:hold|wait) (?:on|while|a moment))\b[^.?!\n]{0,200}[.…:!]*)\s*$`)

@@ -114,7 +114,7 @@ func findUngrounded(p *pass) {
 		return
 	}
 	texts, blind := p.givenTexts()
-	first, dates := firstMentions(texts, wanted), newCalendar(texts, claims, p.run.Start)
+	first, dates := firstMentions(texts, wanted), sync.OnceValue(func() *calendar { return newCalendar(texts, p.run.Start) })
 	forms := sync.OnceValue(func() givenForms { return formsIn(texts) })
 	const mostForACall = 3
 	reported := map[*call]int{}
@@ -123,7 +123,7 @@ func findUngrounded(p *pass) {
 		isGiven := func(word string) bool { return first[word] <= place }
 		switch {
 		case place >= blind || reported[claim.call] >= mostForACall:
-		case claim.kind == claimedDate && dates.explains(claim.text, place):
+		case claim.kind == claimedDate && dates().explains(claim.text, place):
 		case claim.kind != claimedDate && (!slices.ContainsFunc(claim.needs, func(word string) bool { return !isGiven(word) }) || slices.ContainsFunc(claim.otherSpellings(), isGiven)):
 		case claim.kind == claimedID && forms().mayExplain(claim):
 		default:

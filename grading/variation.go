@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"unicode"
 
 	"github.com/backstep-dev/backstep/internal/canon"
@@ -14,12 +15,13 @@ import (
 func findVariedLoops(p *pass) {
 	for _, turns := range p.stretches() {
 		var series []*call
-		var words map[string]bool
-		var result string
+		// These are of the series' first call, and are worked out only if its tool is called again.
+		var words func() map[string]bool
+		var result func() string
 		for _, turn := range append(slices.Clip(turns), nil) {
 			if len(turn) == 1 && len(series) > 0 {
 				last, next := series[len(series)-1], turn[0]
-				if next.Name == last.Name && next.Result != nil && resultKey(next) == result && p.effectOf(next) != effectWrites && !p.waited(last, next) && rewords(words, argumentWords(next)) {
+				if next.Name == last.Name && next.Result != nil && p.effectOf(next) != effectWrites && !p.waited(last, next) && rewords(words(), argumentWords(next)) && resultKey(next) == result() {
 					series = append(series, next)
 					continue
 				}
@@ -27,7 +29,9 @@ func findVariedLoops(p *pass) {
 			reportVariedLoop(p, series)
 			series = nil
 			if len(turn) == 1 && turn[0].Result != nil && turn[0].Arguments != nil {
-				series, words, result = []*call{turn[0]}, argumentWords(turn[0]), resultKey(turn[0])
+				series = []*call{turn[0]}
+				words = sync.OnceValue(func() map[string]bool { return argumentWords(turn[0]) })
+				result = sync.OnceValue(func() string { return resultKey(turn[0]) })
 			}
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"runtime"
 
 	"github.com/schollz/progressbar/v3"
 	"go.opentelemetry.io/collector/pdata/pcommon"
@@ -46,6 +47,7 @@ type gradedRun struct {
 	id, name string
 	run      *trajectory.Run
 	report   grading.Report
+	compared bool
 	err      error
 }
 
@@ -61,6 +63,8 @@ type gradeJob struct {
 	// Spans wait until every file is read, since the rest of their trace may be in the last.
 	spool   importer.Spool
 	waiting []waitingTrace
+	// underWay holds the runs that are being graded side by side, in the order in which they are reported.
+	underWay []chan gradedRun
 	// stop ends the job with an error.
 	stop context.CancelCauseFunc
 }
@@ -90,6 +94,7 @@ func (c *Grade) run(ctx context.Context, policy *grading.Policy, table *prices.T
 	for _, source := range sources {
 		if ctx.Err() == nil {
 			source.read(ctx, stdin, job.tally, progress, importer.ReadRuns, job.take)
+			job.reportAllBut(0)
 		}
 	}
 	_ = progress.Finish()
@@ -101,6 +106,7 @@ func (c *Grade) run(ctx context.Context, policy *grading.Policy, table *prices.T
 				_ = progress.Add(1)
 			}
 		}
+		job.reportAllBut(0)
 		_ = progress.Finish()
 	}
 	if err := context.Cause(ctx); err != nil {
@@ -112,9 +118,15 @@ func (c *Grade) run(ctx context.Context, policy *grading.Policy, table *prices.T
 func (j *gradeJob) take(from origin, record importer.Record) {
 	switch {
 	case record.Err != nil:
-		j.report(gradedRun{from: from, err: record.Err})
+		j.refuse(gradedRun{from: from, err: record.Err})
 	case record.Whole != nil:
-		j.grade(gradedRun{from: from, id: record.Whole.Run.ID, name: record.Whole.Name, run: record.Whole.Run}, record.Whole.Reference)
+		j.begin(func() gradedRun {
+			whole, err := record.Whole()
+			if err != nil {
+				return gradedRun{from: from, err: err}
+			}
+			return j.grade(gradedRun{from: from, id: whole.Run.ID, name: whole.Name, run: whole.Run}, whole.Reference)
+		})
 	default:
 		fresh, withoutIDs, err := j.spool.Add(record.Request)
 		if err != nil {
@@ -124,7 +136,7 @@ func (j *gradeJob) take(from origin, record importer.Record) {
 			j.waiting = append(j.waiting, waitingTrace{id, from})
 		}
 		if withoutIDs > 0 {
-			j.report(gradedRun{from: from, err: errors.New("it has " + count(withoutIDs, "span") + " with no valid trace id or span id")})
+			j.refuse(gradedRun{from: from, err: errors.New("it has " + count(withoutIDs, "span") + " with no valid trace id or span id")})
 		}
 	}
 }
@@ -134,25 +146,43 @@ func (j *gradeJob) gradeTrace(waiting waitingTrace) {
 	switch trace, err := j.spool.Trace(waiting.id); {
 	case err != nil:
 		graded.err = fmt.Errorf("trace %s: %w", graded.id, err)
-		j.report(graded)
+		j.refuse(graded)
 	case len(trace.Spans) == 0:
 		j.tally.say(waiting.from, "note: trace "+graded.id+" has log records but no spans, so it is no run")
 	default:
-		graded.run = dialect.Assemble(trace, dialect.Options{Idle: true, Tools: j.policy.Tools})
-		j.grade(graded, "")
+		j.begin(func() gradedRun {
+			graded.run = dialect.Assemble(trace, dialect.Options{Idle: true, Tools: j.policy.Tools})
+			return j.grade(graded, "")
+		})
 	}
 }
 
-func (j *gradeJob) grade(graded gradedRun, ownReference string) {
+// grade changes nothing in the job, so that several can run at once.
+func (j *gradeJob) grade(graded gradedRun, ownReference string) gradedRun {
 	options := grading.Options{Policy: j.policy}
 	if options.Reference, graded.err = j.references.of(ownReference); graded.err == nil {
 		j.prices.Apply(graded.run)
-		graded.report = grading.Evaluate(graded.run, options)
-		if options.Reference != nil {
-			j.score.compared++
-		}
+		graded.report, graded.compared = grading.Evaluate(graded.run, options), options.Reference != nil
 	}
-	j.report(graded)
+	return graded
+}
+
+func (j *gradeJob) begin(work func() gradedRun) {
+	done := make(chan gradedRun, 1)
+	go func() { done <- work() }()
+	j.underWay = append(j.underWay, done)
+	j.reportAllBut(2 * runtime.GOMAXPROCS(0))
+}
+
+func (j *gradeJob) refuse(bad gradedRun) {
+	j.reportAllBut(0)
+	j.report(bad)
+}
+
+func (j *gradeJob) reportAllBut(latest int) {
+	for ; len(j.underWay) > latest; j.underWay = j.underWay[1:] {
+		j.report(<-j.underWay[0])
+	}
 }
 
 func (j *gradeJob) report(graded gradedRun) {
@@ -174,6 +204,9 @@ type gradeScore struct {
 }
 
 func (s *gradeScore) add(graded gradedRun) {
+	if graded.compared {
+		s.compared++
+	}
 	switch verdict := graded.report.Verdict; {
 	case graded.err != nil:
 		s.bad++

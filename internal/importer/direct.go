@@ -40,22 +40,25 @@ func Transcript(fields map[string]any) (*trajectory.Run, error) {
 	return run, defaultLimits.checkSteps(run)
 }
 
-func (r *reader) wholeTranscript(at place, record object) error {
-	run, err := Transcript(record)
-	if err != nil {
-		return err
-	}
-	l := newLoggedRun(record)
-	run.ID = l.id.String()
-	r.emit(Record{Line: at.line, Whole: l.whole(run)})
-	return nil
+func (r *reader) wholeTranscript(at place, record object) {
+	r.emit(Record{Line: at.line, Whole: func() (*WholeRun, error) {
+		run, err := Transcript(record)
+		if err != nil {
+			return nil, at.fault(err)
+		}
+		l := newLoggedRun(record)
+		run.ID = l.id.String()
+		return l.whole(run), nil
+	}})
 }
 
 // wholeStepLog reads the spans of a step log back, as the server would.
 func (r *reader) wholeStepLog(at place, l *loggedRun, traces ptrace.Traces) {
 	trace := &dialect.Trace{ID: l.id}
 	trace.Add(traces)
-	r.emit(Record{Line: at.line, Whole: l.whole(dialect.Assemble(trace, dialect.Options{Idle: true}))})
+	r.emit(Record{Line: at.line, Whole: func() (*WholeRun, error) {
+		return l.whole(dialect.Assemble(trace, dialect.Options{Idle: true})), nil
+	}})
 }
 
 func (l *loggedRun) whole(run *trajectory.Run) *WholeRun {

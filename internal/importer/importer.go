@@ -31,8 +31,8 @@ type Record struct {
 	// protobuf, and 0 for the file as a whole.
 	Line    int
 	Request *Request
-	// Whole is set by [ReadRuns] alone.
-	Whole *WholeRun
+	// Whole is set by [ReadRuns] alone. It does the rest of the reading, and may be called from any goroutine.
+	Whole func() (*WholeRun, error)
 	Err   error
 	// Note tells of something that was left out or not understood, and is no fault.
 	Note string
@@ -85,11 +85,13 @@ func (r *reader) emit(record Record) {
 	r.stopped = r.stopped || !r.yield(record)
 }
 
-func (r *reader) fail(at place, err error) {
+func (r *reader) fail(at place, err error) { r.emit(Record{Line: at.line, Err: at.fault(err)}) }
+
+func (at place) fault(err error) error {
 	if at.item > 0 {
-		err = fmt.Errorf("item %d: %w", at.item, err)
+		return fmt.Errorf("item %d: %w", at.item, err)
 	}
-	r.emit(Record{Line: at.line, Err: err})
+	return err
 }
 
 // note says a thing once for each file, and only the first few things.

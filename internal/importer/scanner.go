@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"github.com/tidwall/gjson"
 	"io"
 	"regexp"
 	"strings"
@@ -148,6 +149,9 @@ func (s *scanner) value() (value, error) {
 		return value{}, brokenError{errors.New("it is not JSON: " + cause)}
 	}
 	for {
+		if inString && !escaped && overLimit == nil {
+			s.takePlainText()
+		}
 		c := s.peek()
 		switch {
 		case c == endOfText:
@@ -199,6 +203,15 @@ func (s *scanner) value() (value, error) {
 	return value{valid, values}, err
 }
 
+// takePlainText keeps the bytes of a string that come before its next quote, escape or line end.
+func (s *scanner) takePlainText() {
+	n := 0
+	for room := min(len(s.window), s.limits.bytes-len(s.buffer)); n < room && s.window[n] != '"' && s.window[n] != '\\' && s.window[n] != '\n'; {
+		n++
+	}
+	s.buffer, s.window = append(s.buffer, s.window[:n]...), s.window[n:]
+}
+
 // failure returns what ended the text, unless that was its end.
 func (s *scanner) failure() error {
 	if errors.Is(s.err, io.EOF) {
@@ -213,7 +226,7 @@ var stringOrNonNumber = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|NaN|-?Infinity`)
 // validJSON checks a value that starts at a line. Python writes NaN and Infinity bare, and those
 // become strings.
 func validJSON(value []byte, line int) ([]byte, error) {
-	if json.Valid(value) {
+	if gjson.ValidBytes(value) {
 		return value, nil
 	}
 	if bytes.Contains(value, []byte("NaN")) || bytes.Contains(value, []byte("Infinity")) {

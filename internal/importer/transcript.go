@@ -51,7 +51,8 @@ func transcriptRun(prompt, given, tools any, model string) (*trajectory.Run, int
 
 func (r *reader) transcript(at place, record object) error {
 	if r.wholeRuns {
-		return r.wholeTranscript(at, record)
+		r.wholeTranscript(at, record)
+		return nil
 	}
 	l := newLoggedRun(record)
 	record.liftTranscript()

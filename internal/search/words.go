@@ -28,9 +28,13 @@ func appendWords(out []byte, text string) []byte {
 	}
 	for _, r := range norm.NFKC.String(text) {
 		switch {
-		case !unicode.IsLetter(r) && !unicode.IsDigit(r) && (r < utf8.RuneSelf || !unicode.IsMark(r)):
+		case 'a' <= r|0x20 && r|0x20 <= 'z' || '0' <= r && r <= '9':
+			if len(out)-start < maxWordBytes {
+				out = append(out, byte(r|0x20))
+			}
+		case r < utf8.RuneSelf || !unicode.IsLetter(r) && !unicode.IsDigit(r) && !unicode.IsMark(r):
 			end()
-		case r >= utf8.RuneSelf && unicode.In(r, unspaced...):
+		case unicode.In(r, unspaced...):
 			end()
 			out = utf8.AppendRune(out, r)
 			end()

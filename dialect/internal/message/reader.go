@@ -49,6 +49,14 @@ type Reader struct {
 	shapes []shape
 	items  map[itemKey]*Document
 	tools  map[string][]trajectory.Tool
+	// latest holds the last list of messages that was read with each role.
+	latest map[trajectory.Role]history
+}
+
+// history is a list of messages without its closing bracket, and what it holds.
+type history struct {
+	opening string
+	Document
 }
 
 type itemKey struct {
@@ -58,7 +66,7 @@ type itemKey struct {
 
 // NewReader returns a Reader that knows every shape.
 func NewReader() *Reader {
-	return &Reader{shapes: shapes(), items: map[itemKey]*Document{}, tools: map[string][]trajectory.Tool{}}
+	return &Reader{shapes: shapes(), items: map[itemKey]*Document{}, tools: map[string][]trajectory.Tool{}, latest: map[trajectory.Role]history{}}
 }
 
 // Read parses a value. Plain text, and parts outside any message, are given the role. JSON of no
@@ -69,7 +77,11 @@ func (r *Reader) Read(text string, role trajectory.Role) Document {
 	switch {
 	case trimmed == "" || trimmed == "null":
 	case opensJSON(trimmed):
-		d.value(gjson.Parse(trimmed))
+		if strings.HasPrefix(trimmed, "[{") {
+			d.history(trimmed)
+		} else {
+			d.value(gjson.Parse(trimmed))
+		}
 		if last := trimmed[len(trimmed)-1]; last != ']' && last != '}' {
 			d.Truncated = true
 		}
@@ -114,6 +126,24 @@ func (d *decoder) value(v gjson.Result) {
 		d.object(ParseObject(v))
 	case v.Type == gjson.String && v.Str != "":
 		d.add(d.role, "", []trajectory.Part{textPart(v.Str)})
+	}
+}
+
+// history reads a list of objects. A prompt mostly opens with all of the one before, which is not read again.
+func (d *decoder) history(list string) {
+	rest := list
+	if earlier := d.latest[d.role]; earlier.opening != "" && strings.HasPrefix(list, earlier.opening) && strings.HasPrefix(list[len(earlier.opening):], ",") {
+		d.Document, rest = earlier.Document, "["+list[len(earlier.opening)+1:]
+		d.Messages, d.Tools = slices.Clip(d.Messages), slices.Clip(d.Tools)
+	}
+	d.depth++
+	end := 0
+	for _, element := range gjson.Parse(rest).ForEach {
+		d.element(element)
+		end = element.Index + len(element.Raw)
+	}
+	if !d.Truncated && end > 0 && rest[min(end, len(rest))-1:] == "}]" {
+		d.latest[d.role] = history{list[:len(list)-1], d.Document}
 	}
 }
 
