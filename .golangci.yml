@@ -76,6 +76,7 @@ linters:
             - github.com/backstep-dev/backstep/grading/internal
             - github.com/backstep-dev/backstep/internal/canon
             - github.com/backstep-dev/backstep/internal/fielddiff
+            - github.com/backstep-dev/backstep/internal/memo
             - github.com/backstep-dev/backstep/internal/modelapi
             - github.com/backstep-dev/backstep/internal/offered
             - github.com/backstep-dev/backstep/internal/otlp

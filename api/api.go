@@ -4,6 +4,7 @@ package api
 import (
 	"context"
 	"log/slog"
+	"net/url"
 	"sync"
 	"time"
 
@@ -54,6 +55,8 @@ type Options struct {
 	QueryTime time.Duration
 	// Redactor takes out of forks, replays, references and labels what ingest takes out of spans. It may be nil.
 	Redactor *redact.Redactor
+	// Coordinator, if set, is the process to which this one leaves all that must happen in one place.
+	Coordinator *url.URL
 	// OnCommit is called after a fork is stored, and must not block.
 	OnCommit func()
 	Logger   *slog.Logger
@@ -79,7 +82,9 @@ type Provider interface {
 
 // Server holds the services.
 type Server struct {
-	gate        *access.Gate
+	gate *access.Gate
+	// coordinator is nil in the coordinator itself.
+	coordinator *coordinator
 	runs        *runService
 	grades      *gradeService
 	replays     *replayService
@@ -106,6 +111,10 @@ func New(ctx context.Context, options Options) (*Server, error) {
 	s.insights = &insightService{loader: loader}
 	s.data = &dataService{loader: loader, replays: s.replays, datasets: s.datasets, experiments: s.experiments}
 	s.experiments.plans, _ = lru.New[[2]string, *plan](cachedPlans) // The size is positive.
+	if options.Coordinator != nil {
+		s.coordinator = newCoordinator(options)
+		return s, nil
+	}
 	if options.Judge != nil {
 		s.sampler.Go(func() { loader.sample(jobs.working) })
 	}
@@ -127,7 +136,9 @@ func (s *Server) register(to grpc.ServiceRegistrar) {
 }
 
 // Local returns a connection to every service, for calling in process. Its replies must not be changed.
-func (s *Server) Local() grpc.ClientConnInterface {
+func (s *Server) Local() grpc.ClientConnInterface { return s.local() }
+
+func (s *Server) local() *localConn {
 	conn := &localConn{guard: s.guard, methods: map[string]localMethod{}}
 	s.register(conn)
 	return conn

@@ -45,6 +45,9 @@ func (s *Server) guard(ctx context.Context, given any, info *grpc.UnaryServerInf
 	if !hasRule || !isMessage {
 		return nil, status.Errorf(codes.PermissionDenied, "%s has no rule for who may call it", info.FullMethod)
 	}
+	if s.coordinator != nil && isCoordinated(path.Base(info.FullMethod)) {
+		return s.coordinator.call(ctx, info.FullMethod, request)
+	}
 	named := projectOf(request)
 	// The default must not be filled in for this.
 	if deletion, is := request.(*pb.DeleteRunsRequest); is && deletion.GetWholeProject() && named == "" {

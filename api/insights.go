@@ -39,11 +39,19 @@ func (s *insightService) MeasureRuns(ctx context.Context, request *pb.MeasureRun
 	case period != 0 && period < time.Second:
 		return nil, invalid("period must be a second or more")
 	}
+	by := store.Grouping{Fields: request.GetGroupBy(), Period: period, Limit: min(cmp.Or(int(request.GetLimit()), defaultGroups), maxGroups)}
+	for _, part := range request.GetSkip() {
+		skip := map[string]*bool{"run_times": &by.SkipRunTimes, "tool_times": &by.SkipToolTimes, "examples": &by.SkipExamples}[part]
+		if skip == nil {
+			return nil, invalid("skip has %q; it takes run_times, tool_times and examples", text.Line(part, 40))
+		}
+		*skip = true
+	}
 	query, err := s.query(ctx, &pb.ListRunsRequest{Project: request.GetProject(), Query: request.GetQuery()})
 	if err != nil {
 		return nil, err
 	}
-	groups, err := s.Store.Measure(ctx, query, request.GetGroupBy(), period, min(cmp.Or(int(request.GetLimit()), defaultGroups), maxGroups))
+	groups, err := s.Store.Measure(ctx, query, by)
 	if err != nil {
 		return nil, s.storeError(err)
 	}

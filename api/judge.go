@@ -65,8 +65,6 @@ func (l *loader) judgeAndKeep(ctx context.Context, r *loaded) (_ grading.Report,
 	if judgement, err = l.askJudge(ctx, r.project, r.trace, r.run); err != nil {
 		return grading.Report{}, "", err
 	}
-	key := store.TraceKey{Project: r.project, ID: r.trace.ID}
-	defer l.forget(key)
 	report := (&store.Trace{Judgement: judgement, Reference: r.trace.Reference}).Grade(r.run, grading.Options{Policy: l.Policy})
 	if err := l.Store.PutJudgement(ctx, store.Summarize(r.project, r.trace, r.run, report), judgement); err != nil {
 		return report, "", l.storeError(err)

@@ -38,8 +38,6 @@ type loader struct {
 	mu    sync.Mutex
 	cache *simplelru.LRU[store.TraceKey, *loaded]
 	bytes int64
-	// forgotten counts the calls of forget, so that a read which began before one is not kept.
-	forgotten int
 }
 
 // loaded is a run with its trace. All of it is shared between requests, and never changed.
@@ -104,14 +102,14 @@ func (l *loader) load(ctx context.Context, project, runID string) (*loaded, erro
 	return nil, notFound("there is no run %s in the project %q", id, projects[0])
 }
 
-// kept returns a run from the cache if it has not grown since, and otherwise nil.
+// kept returns a run from the cache if it has not changed since, and otherwise nil.
 func (l *loader) kept(ctx context.Context, key store.TraceKey) (*loaded, error) {
 	l.mu.Lock()
 	cached, found := l.cache.Get(key)
 	l.mu.Unlock()
 	if found {
-		records, err := l.Store.Records(ctx, key.Project, key.ID)
-		if err != nil || records == cached.trace.Records {
+		stamp, err := l.Store.Stamp(ctx, key)
+		if err != nil || stamp == cached.trace.Stamp() {
 			return cached, err
 		}
 		l.mu.Lock()
@@ -133,9 +131,6 @@ func (l *loader) read(ctx context.Context, key store.TraceKey) (*loaded, error) 
 	if r, err := l.kept(ctx, key); r != nil || err != nil {
 		return r, err
 	}
-	l.mu.Lock()
-	forgotten := l.forgotten
-	l.mu.Unlock()
 	trace, err := l.Store.Trace(ctx, key.Project, key.ID)
 	if err != nil {
 		return nil, err
@@ -148,32 +143,23 @@ func (l *loader) read(ctx context.Context, key store.TraceKey) (*loaded, error) 
 		return wire.Run(key.Project, r.run, trace.Grade(r.run, grading.Options{Policy: l.Policy}))
 	})
 	r.spans = sync.OnceValue(func() []dialect.TreeSpan { return dialect.SpanTree(&trace.Trace) })
-	l.keep(key, r, forgotten)
+	l.keep(key, r)
 	return r, nil
 }
 
-// forget drops a run that has changed without a new record.
-func (l *loader) forget(key store.TraceKey) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.cache.Remove(key)
-	l.forgotten++
-}
-
-// forgetAll drops every run, after a deletion or a restore.
+// forgetAll drops every run, so that what was deleted leaves the memory too.
 func (l *loader) forgetAll() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.cache.Purge()
-	l.forgotten++
 }
 
-func (l *loader) keep(key store.TraceKey, r *loaded, forgotten int) {
+func (l *loader) keep(key store.TraceKey, r *loaded) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.cache.Remove(key)
 	// A running run changes with the clock alone, when it goes idle.
-	if !r.run.Finished || r.size() > cachedBytes || forgotten != l.forgotten {
+	if !r.run.Finished || r.size() > cachedBytes {
 		return
 	}
 	l.cache.Add(key, r)

@@ -27,11 +27,12 @@ func (s *Server) Handler(ctx context.Context) (http.Handler, error) {
 	routes.Handle("GET /api/v1/runs/{id}/export", s.guarded("", access.Read, "export.runs", s.serveExport))
 	routes.Handle("GET /api/v1/export", s.guarded("", access.Read, "export.runs", s.serveExport))
 	routes.Handle("GET /api/v1/audit", s.guarded("", access.Read, "export.tool_calls", s.serveAudit))
-	routes.Handle("GET /api/v1/backup", s.guarded(access.AllProjects, access.Admin, "backup", s.serveBackup))
-	routes.Handle("POST /api/v1/restore", s.guarded(access.AllProjects, access.Admin, "restore", s.serveRestore))
+	routes.Handle("GET /api/v1/backup", s.coordinated(s.guarded(access.AllProjects, access.Admin, "backup", s.serveBackup)))
+	routes.Handle("POST /api/v1/restore", s.coordinated(s.guarded(access.AllProjects, access.Admin, "restore", s.serveRestore)))
+	routes.Handle("POST "+forwardPath+"/{service}/{method}", s.forwardedCalls())
 	// A fork's token is its own key, since an agent sends only what its model's client does.
-	routes.HandleFunc("/api/v1/forks/{token}", s.serveFork)
-	routes.HandleFunc("/api/v1/forks/{token}/", s.serveFork)
+	routes.Handle("/api/v1/forks/{token}", s.coordinated(http.HandlerFunc(s.serveFork)))
+	routes.Handle("/api/v1/forks/{token}/", s.coordinated(http.HandlerFunc(s.serveFork)))
 	routes.HandleFunc("GET /api/v1/openapi.json", func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
 		_, _ = w.Write(openAPI)

@@ -125,7 +125,6 @@ func (s *experimentService) gradeTrial(ctx context.Context, project string, ids 
 	report := judge.Evaluate(whole.run, grading.Options{Reference: reference, Policy: s.Policy}, judgement)
 	summary := store.Summarize(project, whole.trace, whole.run, report)
 	if keep && reference != nil && whole == parts[0] {
-		defer s.forget(whole.key())
 		text, err := protojson.Marshal(expected)
 		if err = cmp.Or(err, s.Store.PutReference(ctx, whole.key(), string(text)), s.Store.Relist(ctx, summary)); err != nil {
 			return nil, s.storeError(err)

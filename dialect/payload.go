@@ -1,6 +1,7 @@
 package dialect
 
 import (
+	"github.com/backstep-dev/backstep/internal/canon"
 	"strings"
 
 	"github.com/tidwall/gjson"
@@ -59,7 +60,7 @@ func (a *assembly) readArguments(n *node) {
 	given := parameters(n.input[0])
 	if o := message.Parse(given); o.Has("input_str") {
 		given = pyrepr.OrJSON(o.Text("input_str"))
-	} else if inner := pyrepr.OrJSON(o.Get("input").Str); len(o) == 1 && gjson.Valid(inner) && message.Parse(inner) != nil {
+	} else if inner := pyrepr.OrJSON(o.Get("input").Str); len(o) == 1 && canon.Valid(inner) && message.Parse(inner) != nil {
 		given = inner
 	}
 	if message.Parse(given) != nil {
@@ -119,7 +120,7 @@ func mainText(content string, names ...string) string {
 		content = parameters(content)
 		o := message.Parse(content)
 		if o == nil {
-			if strings.HasPrefix(content, "[") && gjson.Valid(content) {
+			if strings.HasPrefix(content, "[") && canon.Valid(content) {
 				return ""
 			}
 			return content

@@ -1,6 +1,7 @@
 package grading
 
 import (
+	"github.com/backstep-dev/backstep/internal/memo"
 	"iter"
 	"math"
 	"regexp"
@@ -51,7 +52,11 @@ func newCalendar(texts []given, start time.Time) *calendar {
 	}
 	c.spoken = sync.OnceValue(func() int {
 		for _, g := range texts {
-			if g.fromUser && (relativeDate.MatchString(g.text) || mayBeForeign(g.text)) || g.fromUser && spokenDate.MatchString(g.text) || !g.fromUser && speaksOfDate(g.text) {
+			speaks := speaksOfDate
+			if g.standing {
+				speaks = standingSpeaksOfDate
+			}
+			if g.fromUser && (relativeDate.MatchString(g.text) || mayBeForeign(g.text) || spokenDate.MatchString(g.text)) || !g.fromUser && speaks(g.text) {
 				return g.place
 			}
 		}
@@ -75,7 +80,11 @@ func figuresIn(text string) iter.Seq[string] {
 	}
 }
 
-var speaksOfDate = remembered(func(text string) bool { return strings.ContainsAny(text, "0123456789") && spokenDate.MatchString(text) })
+func speaksOfDate(text string) bool {
+	return strings.ContainsAny(text, "0123456789") && spokenDate.MatchString(text)
+}
+
+var standingSpeaksOfDate = memo.Of(speaksOfDate)
 
 // mayBeForeign reports whether a user's sentence lacks the commonest English words.
 func mayBeForeign(text string) bool {

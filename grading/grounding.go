@@ -2,6 +2,7 @@ package grading
 
 import (
 	"github.com/backstep-dev/backstep/grading/internal/wording"
+	"github.com/backstep-dev/backstep/internal/memo"
 	"regexp"
 	"slices"
 	"strings"
@@ -15,8 +16,9 @@ import (
 type given struct {
 	text string
 	// place is the first step at which a model could use it.
-	place    int
-	fromUser bool
+	place int
+	// standing marks instructions and tool definitions.
+	fromUser, standing bool
 }
 
 // givenTexts returns what the run's models were told, in order. blind is the first place from which
@@ -28,7 +30,7 @@ func (e *evidence) givenTexts() (texts []given, blind int) {
 	}) {
 		return nil, 0
 	}
-	texts = []given{{e.run.Input, 0, true}}
+	texts = []given{{text: e.run.Input, fromUser: true}}
 	latest := map[string]*trajectory.ModelCall{}
 	listed := map[*trajectory.Tool]bool{}
 	for place, step := range e.run.Steps {
@@ -39,7 +41,8 @@ func (e *evidence) givenTexts() (texts []given, blind int) {
 			latest[step.Thread()] = model
 			news, whole := promptNews(model, earlier)
 			for _, text := range news {
-				texts = append(texts, given{text.text, place, text.fromUser})
+				text.place = place
+				texts = append(texts, text)
 			}
 			if !whole && step.Error == "" {
 				blind = min(blind, place)
@@ -47,7 +50,7 @@ func (e *evidence) givenTexts() (texts []given, blind int) {
 			if len(model.Tools) > 0 && !listed[&model.Tools[0]] {
 				listed[&model.Tools[0]] = true
 				for _, tool := range model.Tools {
-					add(withoutExamples(tool.Description + `"` + tool.Schema))
+					texts = append(texts, given{text: withoutExamples(tool.Description + `"` + tool.Schema), place: place, standing: true})
 				}
 			}
 		case step.ToolCall != nil && step.ToolCall.Result != nil && !step.ToolCall.Outcome.Rejected():
@@ -75,7 +78,7 @@ func withoutRepeats(texts []given) []given {
 // exampleClause matches a definition's example of a value, which is no source for one.
 var exampleClause = wording.New(`(?i)"examples?": ?(?:\[[^\]]*\]|"[^"]*")|\b(?:such as|e\.g\b|for example|for instance|example:|like\b)[^"\n]*`)
 
-var withoutExamples = remembered(exampleClause.Remove)
+var withoutExamples = memo.Of(exampleClause.Remove)
 
 // promptNews returns what a prompt adds to the one before it, and whether the trace shows it all.
 func promptNews(model, earlier *trajectory.ModelCall) (news []given, whole bool) {
@@ -94,7 +97,7 @@ func promptNews(model, earlier *trajectory.ModelCall) (news []given, whole bool)
 		for _, part := range m.Parts {
 			whole = whole && !part.Omitted && part.Type != trajectory.PartMedia && part.Type != trajectory.PartOther
 			if part.Type != trajectory.PartMedia {
-				news = append(news, given{text: part.Content, fromUser: m.Role == trajectory.RoleUser})
+				news = append(news, given{text: part.Content, fromUser: m.Role == trajectory.RoleUser, standing: m.Role == trajectory.RoleSystem})
 			}
 		}
 	}

@@ -3,6 +3,7 @@ package grading
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
 	"math"
 	"net/url"
 	"regexp"
@@ -114,23 +115,31 @@ func findUngrounded(p *pass) {
 		return
 	}
 	texts, blind := p.givenTexts()
-	first, dates := firstMentions(texts, wanted), sync.OnceValue(func() *calendar { return newCalendar(texts, p.run.Start) })
+	// Instructions are long and seldom the source, so they are read only for a value that nothing else gave.
+	inTalk := firstMentions(slices.DeleteFunc(slices.Clone(texts), func(g given) bool { return g.standing }), maps.Clone(wanted))
+	anywhere := sync.OnceValue(func() map[string]int { return firstMentions(texts, wanted) })
+	dates := sync.OnceValue(func() *calendar { return newCalendar(texts, p.run.Start) })
 	forms := sync.OnceValue(func() givenForms { return formsIn(texts) })
 	const mostForACall = 3
 	reported := map[*call]int{}
 	for _, claim := range claims {
 		place := claim.call.place
-		isGiven := func(word string) bool { return first[word] <= place }
 		switch {
 		case place >= blind || reported[claim.call] >= mostForACall:
 		case claim.kind == claimedDate && dates().explains(claim.text, place):
-		case claim.kind != claimedDate && (!slices.ContainsFunc(claim.needs, func(word string) bool { return !isGiven(word) }) || slices.ContainsFunc(claim.otherSpellings(), isGiven)):
+		case claim.kind != claimedDate && (claim.wasGiven(inTalk) || claim.wasGiven(anywhere())):
 		case claim.kind == claimedID && forms().mayExplain(claim):
 		default:
 			reported[claim.call]++
 			reportUngrounded(p, claim)
 		}
 	}
+}
+
+// wasGiven takes the place at which each word was first given.
+func (v claimedValue) wasGiven(first map[string]int) bool {
+	isGiven := func(word string) bool { return first[word] <= v.call.place }
+	return !slices.ContainsFunc(v.needs, func(word string) bool { return !isGiven(word) }) || slices.ContainsFunc(v.otherSpellings(), isGiven)
 }
 
 // otherSpellings returns a number as others may have written it: without its punctuation, its

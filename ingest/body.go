@@ -80,7 +80,8 @@ func readBody(src io.Reader, length, limit int64, c *claim) (*[]byte, error) {
 	var buffer *[]byte
 	for filled, size := 0, int64(firstClaim); ; size *= 4 {
 		// One byte of room past the end lets a reader report that end, or show that there is more.
-		if size >= limit {
+		// Each growth copies the body, so a declared length is believed once a sixteenth of it has come.
+		if size >= limit || length >= 0 && int64(filled) >= limit/16 && filled > 0 {
 			size = limit + 1
 		}
 		if !c.resize(size) {

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -55,6 +56,10 @@ type Receiver struct {
 	budget    *budget
 	limiter   limiter
 	committer *committer
+	// waiting is the bytes of the requests that have been read and not yet answered.
+	waiting atomic.Int64
+	// busyAt is when those last passed a commit's worth, in Unix milliseconds.
+	busyAt atomic.Int64
 
 	accepted *prometheus.CounterVec
 	rejected *prometheus.CounterVec
@@ -92,12 +97,24 @@ func (r *Receiver) Close() {
 	r.committer.close()
 }
 
+// Busy reports whether requests come faster than they are committed.
+func (r *Receiver) Busy() bool {
+	const linger = 100 * time.Millisecond
+	return r.waiting.Load() > groupBytes || time.Since(time.UnixMilli(r.busyAt.Load())) < linger
+}
+
 // export commits a request, and returns the body of its reply. It gives body back to the pool.
 func (r *Receiver) export(ctx context.Context, signal *signal, body *[]byte, isJSON bool, c *claim) ([]byte, *refusal) {
 	var batch *store.Batch
 	var dropped otlp.Dropped
 	var err error
 	size := int64(len(*body))
+	r.waiting.Add(size)
+	defer func() {
+		if r.waiting.Add(-size)+size > groupBytes {
+			r.busyAt.Store(time.Now().UnixMilli())
+		}
+	}()
 	decoded := c.inTurn(ctx, longestWait, func() { batch, dropped, err = signal.encode(c.project, *body, isJSON, r.options.Redactor) })
 	buffers.Put(body)
 	if !decoded {

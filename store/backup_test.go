@@ -77,7 +77,7 @@ func TestABackupIsConsistentWhileTracesGrow(t *testing.T) {
 	source.setClock(noon)
 	source.send(t, spans(1, 1))
 	source.send(t, spans(2, 1))
-	source.exec(t, "TRUNCATE TABLE pending")
+	source.onEach(t, "TRUNCATE TABLE pending")
 	finished := func(s *Summary) { s.Version = 3 << regradeBits }
 	source.put(t, summary(1, finished), summary(2, finished))
 	// Random rows make the backup write, and so the trace grow, after runs and pending have been read.

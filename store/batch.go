@@ -3,6 +3,7 @@ package store
 import (
 	"encoding/binary"
 	"errors"
+	"strings"
 
 	"github.com/zeebo/xxh3"
 	"go.opentelemetry.io/collector/pdata/pcommon"
@@ -28,6 +29,8 @@ type Batch struct {
 	// request identifies the log records that came together.
 	request uint64
 	pieces  map[pieceKey]string
+	// texts has one copy of each piece, so that the batch does not keep the whole request in memory.
+	texts map[pack.Hash]string
 	// hasRoot has an entry for each trace to settle, which is true if a parentless span came.
 	hasRoot map[pcommon.TraceID]bool
 	size    int64
@@ -68,7 +71,7 @@ func (b *Batch) Rejected() (count int, reason string) {
 }
 
 func newBatch(project string) *Batch {
-	return &Batch{project: project, pieces: map[pieceKey]string{}, hasRoot: map[pcommon.TraceID]bool{}}
+	return &Batch{project: project, pieces: map[pieceKey]string{}, texts: map[pack.Hash]string{}, hasRoot: map[pcommon.TraceID]bool{}}
 }
 
 // NewSpanBatch encodes spans for a project that passes [CheckProject]. It consumes traces:
@@ -204,7 +207,10 @@ func (b *Batch) newRecord(trace pcommon.TraceID, span pcommon.SpanID, emitter pa
 func (b *Batch) addPiece(trace pcommon.TraceID, piece pack.Piece) {
 	key := pieceKey{trace, piece.Hash}
 	if _, ok := b.pieces[key]; !ok {
-		b.pieces[key] = piece.Text
+		if b.texts[piece.Hash] == "" {
+			b.texts[piece.Hash] = strings.Clone(piece.Text)
+		}
+		b.pieces[key] = b.texts[piece.Hash]
 		b.size += int64(len(piece.Text)) + rowBytes
 	}
 }

@@ -43,11 +43,15 @@ func (s *Store) Commit(ctx context.Context, batches ...*Batch) error {
 		if err := s.insertLogs(ctx, batches, received); err != nil {
 			return err
 		}
-		return s.insertPending(ctx, pendingRows(batches, received))
+		// The id is new even when the records are not, so that no earlier clearing can cancel it.
+		id := rand.Uint64() //nolint:gosec // It only has to differ from others.
+		s.recent.add(batches, id, received)
+		return s.insertPending(ctx, pendingRows(batches, id, received))
 	})
 	if err != nil {
 		// The server that comes back may have been restored to an earlier state.
 		s.written.forget()
+		s.recent.forget()
 		return err
 	}
 	s.written.remember(pieces)
@@ -62,9 +66,10 @@ func (s *Store) insertContent(ctx context.Context, pieces map[contentID]contentR
 		// The driver copies what it is given, so one set of boxed arguments serves every row.
 		var piece contentRow
 		args := []any{nil, piece.trace[:], received, piece.hash[:], &piece.text}
+		blocks := blockWriter{Batch: rows}
 		for _, piece = range pieces {
 			args[0] = piece.project
-			if err := rows.Append(args...); err != nil {
+			if err := blocks.append(len(piece.text), args...); err != nil {
 				return err
 			}
 		}
@@ -84,10 +89,11 @@ func (s *Store) insertSpans(ctx context.Context, batches []*Batch, received time
 	}
 	return s.insert(ctx, "spans ("+recordColumns+")", func(rows driver.Batch) error {
 		var span record
+		blocks := blockWriter{Batch: rows}
 		for _, b := range batches {
 			args := span.args(b.project, received)
 			for _, span = range b.spans {
-				if err := rows.Append(args...); err != nil {
+				if err := blocks.append(len(span.body), args...); err != nil {
 					return err
 				}
 			}
@@ -102,10 +108,11 @@ func (s *Store) insertLogs(ctx context.Context, batches []*Batch, received time.
 	}
 	return s.insert(ctx, "logs ("+recordColumns+", request, position)", func(rows driver.Batch) error {
 		var log record
+		blocks := blockWriter{Batch: rows}
 		for _, b := range batches {
 			args := append(log.args(b.project, received), b.request, &log.position)
 			for _, log = range b.logs {
-				if err := rows.Append(args...); err != nil {
+				if err := blocks.append(len(log.body), args...); err != nil {
 					return err
 				}
 			}
@@ -114,9 +121,8 @@ func (s *Store) insertLogs(ctx context.Context, batches []*Batch, received time.
 	})
 }
 
-// pendingRows returns a row for each trace. Their batch id is new even when the records are
-// not, so that no earlier clearing can cancel them.
-func pendingRows(batches []*Batch, received time.Time) []pendingRow {
+// pendingRows returns a row for each trace.
+func pendingRows(batches []*Batch, id uint64, received time.Time) []pendingRow {
 	hasRoot := map[TraceKey]bool{}
 	for _, b := range batches {
 		for trace, root := range b.hasRoot {
@@ -124,7 +130,6 @@ func pendingRows(batches []*Batch, received time.Time) []pendingRow {
 			hasRoot[key] = hasRoot[key] || root
 		}
 	}
-	id := rand.Uint64() //nolint:gosec // The id only has to differ from others.
 	rows := make([]pendingRow, 0, len(hasRoot))
 	for key, root := range hasRoot {
 		rows = append(rows, pendingRow{key: key, batch: id, sign: 1, received: received.UnixMicro(), finished: root})

@@ -53,7 +53,5 @@ func (s *Store) DatasetHeads(ctx context.Context, project string) ([][]byte, err
 
 // DeleteDataset deletes every version of a dataset.
 func (s *Store) DeleteDataset(ctx context.Context, project, name string) error {
-	return s.write(ctx, "delete a dataset", func(ctx context.Context) error {
-		return s.writer.Exec(ctx, "DELETE FROM datasets"+isDataset, clickhouse.Named("project", project), clickhouse.Named("name", cutName(name)))
-	})
+	return s.mask(ctx, "datasets", hashKeySQL("dataset", "name")+" = "+hashKey("dataset", project, cutName(name)).literal())
 }

@@ -107,7 +107,7 @@ func TestExpiryIsOnTimeAndLeavesNoTraceWithoutItsContent(t *testing.T) {
 	must(t, s.Commit(t.Context(), NewSpanBatch("longer", spans(3, 1))))
 	s.setClock(noon.Add(day))
 	s.send(t, spans(1, 3))
-	s.exec(t, "TRUNCATE TABLE pending")
+	s.onEach(t, "TRUNCATE TABLE pending")
 
 	retention := Retention{Default: 2, Projects: map[string]int{"longer": 3, "kept": 0}}
 	sweep := func(at time.Time, want map[string]int) {

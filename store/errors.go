@@ -40,18 +40,22 @@ var exceptionKinds = map[int32]error{
 	32:  ErrUnavailable, // ATTEMPT_TO_READ_AFTER_EOF
 	159: ErrTooSlow,     // TIMEOUT_EXCEEDED
 	173: ErrOutOfMemory, // CANNOT_ALLOCATE_MEMORY
+	198: ErrUnavailable, // DNS_ERROR
 	202: ErrUnavailable, // TOO_MANY_SIMULTANEOUS_QUERIES
 	209: ErrUnavailable, // SOCKET_TIMEOUT
 	210: ErrUnavailable, // NETWORK_ERROR
+	225: ErrUnavailable, // NO_ZOOKEEPER
 	236: ErrUnavailable, // ABORTED
 	241: ErrOutOfMemory, // MEMORY_LIMIT_EXCEEDED
 	242: ErrUnavailable, // TABLE_IS_READ_ONLY
 	243: ErrDiskFull,    // NOT_ENOUGH_SPACE
 	252: ErrUnavailable, // TOO_MANY_PARTS
 	279: ErrUnavailable, // ALL_CONNECTION_TRIES_FAILED
+	285: ErrUnavailable, // TOO_FEW_LIVE_REPLICAS
 	319: ErrUnavailable, // UNKNOWN_STATUS_OF_INSERT
 	394: ErrUnavailable, // QUERY_WAS_CANCELLED
 	439: ErrUnavailable, // CANNOT_SCHEDULE_TASK
+	519: ErrUnavailable, // NO_REMOTE_SHARD_AVAILABLE
 	999: ErrUnavailable, // KEEPER_EXCEPTION
 
 	40:  ErrDamaged, // CHECKSUM_DOESNT_MATCH
@@ -107,6 +111,9 @@ func (s *Store) failure(ctx context.Context, operation string, err error) error 
 	}
 	if password := s.options.Auth.Password; password != "" {
 		cause = strings.NewReplacer(password, "***", url.QueryEscape(password), "***").Replace(cause)
+	}
+	if s.node != nil {
+		operation += " on " + s.node.address
 	}
 	if failure.kind != nil {
 		operation += ": " + failure.kind.Error()

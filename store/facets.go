@@ -17,15 +17,17 @@ type Facet struct {
 // Running runs count too.
 func (s *Store) Facets(ctx context.Context, q RunQuery, fields []string, containing string, limit int) ([]Facet, error) {
 	c := q.conditions()
-	lists := make([]string, len(fields))
-	for i, field := range fields {
-		lists[i] = "arrayMap(name -> ('" + field + "', " + groupKey(field, "name") + ", name), " + groupValues(field, c.where()) + ")"
-	}
+	holds := "1"
 	if containing != "" {
-		c.add("position(" + folded("facet.3", true) + ", " + folded(c.bind(cutName(containing)), true) + ") > 0")
+		holds = "position(" + folded("value", true) + ", " + folded(c.bind(cutName(containing)), true) + ") > 0"
 	}
-	sql := "SELECT facet.1 AS field, max(facet.3) AS value, count() AS size FROM runs FINAL ARRAY JOIN arrayConcat(" + strings.Join(lists, ", ") + ") AS facet" + c.where() +
-		" GROUP BY field, facet.2 ORDER BY size DESC, value, field LIMIT " + c.bind(limit) + " BY field"
+	counts := make([]string, len(fields))
+	for i, field := range fields {
+		g := groupBy(field)
+		counts[i] = "SELECT '" + field + "' AS field, " + g.shown + " AS value, count() AS size FROM runs FINAL" + g.join + c.where() + " AND " + g.where +
+			" GROUP BY " + g.key + " QUALIFY " + g.qualify
+	}
+	sql := "SELECT * FROM (" + strings.Join(counts, " UNION ALL ") + ") WHERE " + holds + " ORDER BY size DESC, value, field LIMIT " + c.bind(limit) + " BY field"
 	var facets []Facet
 	err := s.query(ctx, "count values", sql, func(row driver.Rows) error {
 		var f Facet

@@ -50,26 +50,32 @@ func (s *Store) fetch(ctx context.Context, measured map[TraceKey]Trace) (map[Tra
 	}
 	traces := make(map[TraceKey]*packedTrace, len(measured))
 	var first time.Time
+	var logs, annotated bool
 	for key, t := range measured {
+		logs, annotated = logs || t.Records > t.SpanCount, annotated || t.annotated != 0
 		traces[key] = &packedTrace{records: make(map[recordID]*storedRecord, t.Records), content: map[pack.Hash]string{}}
 		if first.IsZero() || t.FirstReceived.Before(first) {
 			first = t.FirstReceived
 		}
 	}
 	since := clickhouse.Named("since", first.UTC().Format(time.DateOnly))
-	if err := s.fetchRecords(ctx, traces, since); err != nil {
+	if err := s.fetchRecords(ctx, traces, since, logs); err != nil {
 		return nil, err
 	}
-	if err := s.fetchGradeInputs(ctx, traces); err != nil {
-		return nil, err
+	if annotated {
+		if err := s.fetchGradeInputs(ctx, traces); err != nil {
+			return nil, err
+		}
 	}
 	return traces, s.fetchContent(ctx, traces, since)
 }
 
-func (s *Store) fetchRecords(ctx context.Context, traces map[TraceKey]*packedTrace, since driver.NamedValue) error {
+func (s *Store) fetchRecords(ctx context.Context, traces map[TraceKey]*packedTrace, since driver.NamedValue, logs bool) error {
 	const where = " WHERE " + isWanted + " AND toDate(received) >= toDate(@since)"
-	const sql = "SELECT " + recordColumns + ", toUInt64(0), toUInt32(0), true FROM spans" + where +
-		" UNION ALL SELECT " + recordColumns + ", request, position, false FROM logs" + where
+	sql := "SELECT " + recordColumns + ", toUInt64(0), toUInt32(0), true FROM spans" + where
+	if logs {
+		sql += " UNION ALL SELECT " + recordColumns + ", request, position, false FROM logs" + where
+	}
 	var key TraceKey
 	var r storedRecord
 	columns := []any{&key.Project, fixed(key.ID[:]), fixed(r.span[:]), &r.hash, &r.received,
@@ -119,7 +125,7 @@ func (p *packedTrace) expand(measured Trace, limits traceLimits) (*Trace, error)
 			bytes.Compare(a.span[:], b.span[:]), cmp.Compare(a.hash, b.hash))
 	})
 	t := &Trace{FirstReceived: records[0].received, LastReceived: records[len(records)-1].received, Records: len(records)}
-	t.ID, t.Judgement, t.Reference = measured.ID, p.judgement, p.reference
+	t.ID, t.Judgement, t.Reference, t.annotated = measured.ID, p.judgement, p.reference, measured.annotated
 	for _, r := range records {
 		t.Size += int64(r.size) //nolint:gosec // It was stored from an int.
 		if r.isSpan {
@@ -147,11 +153,16 @@ func (r *storedRecord) addTo(t *Trace, unpacker *pack.Unpacker) error {
 	}
 	if r.isSpan {
 		span, err := unpacker.Span(r.body)
+		if err != nil {
+			return err
+		}
+		span.SetTraceID(t.ID)
+		span.SetSpanID(r.span)
 		t.Spans = append(t.Spans, dialect.Span{
 			Span: span, Resource: emitter.Resource, Scope: emitter.Scope,
 			ResourceSchemaURL: emitter.ResourceSchemaURL, ScopeSchemaURL: emitter.ScopeSchemaURL,
 		})
-		return err
+		return nil
 	}
 	log, err := unpacker.Log(r.body)
 	t.Logs = append(t.Logs, dialect.Log{

@@ -23,24 +23,33 @@ func CheckGrouping(fields ...string) error {
 	return nil
 }
 
-// groupValues is an array of a run's values of a field, one for each group that the run is in.
-// where is the clause that selects the runs.
-func groupValues(field, where string) string {
-	column := searchColumns[field]
-	values, counts := column.name, "item != ''"
-	if !column.list {
-		values = "[" + values + "]"
-	}
-	values = "CAST(" + values + ", 'Array(String)')"
-	if field == "model" {
-		// A name that was only ever asked for is an alias, whose group would repeat that of the model which answered.
-		counts += " AND " + groupKey(field, "item") + " IN (SELECT " + groupKey(field, "arrayJoin(models)") + " FROM runs FINAL" + where + ")"
-	}
-	if column.list && column.anyCase {
-		return "arrayFilter((item, nth) -> nth = 1 AND " + counts + ", " + values + ", arrayEnumerateUniq(arrayMap(item -> " + groupKey(field, "item") + ", " + values + ")))"
-	}
-	return "arrayFilter(item -> " + counts + ", " + values + ")"
+// grouping is the SQL that groups runs by one field. It leaves names as LowCardinality, so that ClickHouse
+// compares each distinct one once.
+type grouping struct {
+	// join gives a row for each of a run's values, and where drops the runs that have none.
+	join, where string
+	// key is what the values of one group have in common, and shown is the group's name.
+	key, shown string
+	// qualify drops whole groups.
+	qualify string
 }
 
-// groupKey is what the values of one group have in common.
-func groupKey(field, value string) string { return folded(value, searchColumns[field].anyCase) }
+func groupBy(field string) grouping {
+	column := searchColumns[field]
+	g, value := grouping{where: column.name + " != ''", qualify: "1"}, column.name
+	if column.list {
+		value = "one_" + field
+		g.join, g.where = " ARRAY JOIN "+column.name+" AS "+value, "1"
+	}
+	g.key, g.shown = folded(value, column.anyCase), "toString("+value+")"
+	if column.anyCase {
+		// A name that is written in several cases is shown in one, the same in all of its groups.
+		g.shown = "max(max(toString(" + value + "))) OVER (PARTITION BY " + g.key + ")"
+	}
+	if field == "model" {
+		// A name that was only ever asked for is an alias, whose group would repeat that of the model which answered.
+		g.join += ", arrayEnumerate(models) AS nth_model"
+		g.qualify = "max(max(nth_model <= models_answered)) OVER (PARTITION BY " + g.key + ")"
+	}
+	return g
+}

@@ -9,7 +9,6 @@ import (
 	"github.com/ClickHouse/clickhouse-go/v2/lib/driver"
 
 	"github.com/backstep-dev/backstep/internal/search"
-	"github.com/backstep-dev/backstep/trajectory"
 )
 
 // Group is some finished runs, summed up.
@@ -31,69 +30,75 @@ type Group struct {
 	RunSeconds, ToolSeconds []float64
 }
 
-// Measure returns the largest groups of the finished runs that a query selects. The fields must pass
-// [CheckGrouping]. A period of 0 is all time.
-func (s *Store) Measure(ctx context.Context, q RunQuery, fields []string, period time.Duration, limit int) ([]Group, error) {
+// Grouping says how [Store.Measure] sums runs up.
+type Grouping struct {
+	// Fields must pass [CheckGrouping].
+	Fields []string
+	// Period is 0 for all time.
+	Period time.Duration
+	Limit  int
+	// These leave out the parts of a group that take longest.
+	SkipRunTimes, SkipToolTimes, SkipExamples bool
+}
+
+// Measure returns the largest groups of the finished runs that a query selects.
+func (s *Store) Measure(ctx context.Context, q RunQuery, by Grouping) ([]Group, error) {
 	c := q.conditions()
 	c.add("finished")
 	start := "toInt64(0)"
-	if period > 0 {
-		start = fmt.Sprintf("toInt64(intDiv(listed_ns, %d) * %[1]d)", period.Nanoseconds())
+	if by.Period > 0 {
+		start = fmt.Sprintf("toInt64(intDiv(listed_ns, %d) * %[1]d)", by.Period.Nanoseconds())
 	}
-	var joins, by string
+	calls, outcomes, failures, seconds := "tool_calls", "tool_outcomes", "tool_errors", "arrayFlatten(seconds_by_tool)"
+	var joins, keys string
 	var names []string
-	isOwnCall := "1"
-	for i, field := range fields {
-		name := fmt.Sprint("name", i)
-		key := groupKey(field, name)
-		joins, by = joins+" ARRAY JOIN "+groupValues(field, c.where())+" AS "+name, by+key+", "
-		// A name that is written in several cases is shown in one, the same in all of its groups.
-		names = append(names, "max(max("+name+")) OVER (PARTITION BY "+key+")")
-		if field == "tool" {
-			isOwnCall = groupKey(field, "t") + " = " + key
+	qualify := "1"
+	for _, field := range by.Fields {
+		g := groupBy(field)
+		if c.add(g.where); field == "tool" {
+			g.join += ", calls_by_tool AS own_calls, outcomes_by_tool AS own_outcomes, errors_by_tool AS own_errors, seconds_by_tool AS own_seconds"
+			calls, outcomes, failures, seconds = "own_calls", "own_outcomes", "own_errors", "own_seconds"
 		}
+		joins, keys, names, qualify = joins+g.join, keys+g.key+", ", append(names, g.shown), qualify+" AND "+g.qualify
 	}
-	calls := func(which string) string {
-		return "sum(arrayCount((t, outcome) -> " + which + " AND " + isOwnCall + ", call_tools, call_outcomes))"
-	}
-	const (
-		hasError     = "arrayExists(outcome -> " + callFailed + ", call_outcomes)"
-		reportsCache = "isNotNull(input_tokens) AND isNotNull(cache_read_tokens)"
-	)
+	const reportsCache = "isNotNull(input_tokens) AND isNotNull(cache_read_tokens)"
 	var g Group
 	var periodStart, first int64
-	columns := []struct {
-		sql  string
-		into any
+	var selected []string
+	var targets []any
+	for _, column := range []struct {
+		sql     string
+		into    any
+		skipped bool
 	}{
-		{"CAST([" + strings.Join(names, ", ") + "], 'Array(String)') AS keys", &g.Keys},
-		{start + " AS period", &periodStart},
-		{"min(listed_ns)", &first},
+		{"CAST([" + strings.Join(names, ", ") + "], 'Array(String)') AS keys", &g.Keys, false},
+		{start + " AS period", &periodStart, false},
+		{"min(listed_ns)", &first, false},
 		// The function sorts upwards only, so both parts of a list's order are turned over.
-		{"arrayMap(newest -> lower(hex(bitNot(newest.2))), groupArraySorted(3)((-listed_ns, bitNot(trace_id))))", &g.Examples},
-		{"count() AS size", &g.Runs},
-		{"countIf(verdict = 'pass')", &g.Passed},
-		{"countIf(verdict = 'fail')", &g.Failed},
-		{"countIf(" + hasError + ")", &g.WithErrors},
-		{"countIf(" + hasError + " AND verdict = 'pass')", &g.Recovered},
-		{"toUInt64(sum(step_count))", &g.Steps},
-		{calls("1"), &g.ToolCalls},
-		{calls("(outcome = '" + string(trajectory.OutcomeOK) + "' OR " + callFailed + ")"), &g.ToolOutcomes},
-		{calls(callFailed), &g.ToolErrors},
-		{"countIf(isNotNull(cost_usd))", &g.Priced},
-		{"countIf(isNotNull(cost_usd) AND verdict = 'pass')", &g.PricedPassed},
-		{"sum(ifNull(cost_usd, 0))", &g.CostUSD},
-		{"sumIf(toFloat64(ifNull(input_tokens, 0)), " + reportsCache + ")", &g.CacheInput},
-		{"sumIf(toFloat64(ifNull(cache_read_tokens, 0)), " + reportsCache + ")", &g.CacheRead},
-		{"quantilesExactInclusiveIf(0.5, 0.95)((end_ns - start_ns) / 1e9, start_ns > 0 AND end_ns > start_ns)", &g.RunSeconds},
-		{"quantilesExactInclusiveArray(0.5, 0.95)(arrayFilter((seconds, t) -> seconds >= 0 AND " + isOwnCall + ", call_seconds, call_tools))", &g.ToolSeconds},
-	}
-	selected, targets := make([]string, len(columns)), make([]any, len(columns))
-	for i, column := range columns {
-		selected[i], targets[i] = column.sql, column.into
+		{"arrayMap(newest -> lower(hex(bitNot(newest.2))), groupArraySorted(3)((-listed_ns, bitNot(trace_id))))", &g.Examples, by.SkipExamples},
+		{"count() AS size", &g.Runs, false},
+		{"countIf(verdict = 'pass')", &g.Passed, false},
+		{"countIf(verdict = 'fail')", &g.Failed, false},
+		{"countIf(tool_errors > 0)", &g.WithErrors, false},
+		{"countIf(tool_errors > 0 AND verdict = 'pass')", &g.Recovered, false},
+		{"toUInt64(sum(step_count))", &g.Steps, false},
+		{"toUInt64(sum(" + calls + "))", &g.ToolCalls, false},
+		{"sum(" + outcomes + ")", &g.ToolOutcomes, false},
+		{"sum(" + failures + ")", &g.ToolErrors, false},
+		{"countIf(isNotNull(cost_usd))", &g.Priced, false},
+		{"countIf(isNotNull(cost_usd) AND verdict = 'pass')", &g.PricedPassed, false},
+		{"sum(ifNull(cost_usd, 0))", &g.CostUSD, false},
+		{"sumIf(toFloat64(ifNull(input_tokens, 0)), " + reportsCache + ")", &g.CacheInput, false},
+		{"sumIf(toFloat64(ifNull(cache_read_tokens, 0)), " + reportsCache + ")", &g.CacheRead, false},
+		{"quantilesExactInclusiveIf(0.5, 0.95)((end_ns - start_ns) / 1e9, start_ns > 0 AND end_ns > start_ns)", &g.RunSeconds, by.SkipRunTimes},
+		{"quantilesExactInclusiveArray(0.5, 0.95)(" + seconds + ")", &g.ToolSeconds, by.SkipToolTimes},
+	} {
+		if !column.skipped {
+			selected, targets = append(selected, column.sql), append(targets, column.into)
+		}
 	}
 	sql := "SELECT " + strings.Join(selected, ", ") + " FROM runs FINAL" + joins + c.where() +
-		" GROUP BY " + by + "period ORDER BY size DESC, keys, period LIMIT " + c.bind(limit)
+		" GROUP BY " + keys + "period QUALIFY " + qualify + " ORDER BY size DESC, keys, period LIMIT " + c.bind(by.Limit)
 	var groups []Group
 	err := s.query(ctx, "measure runs", sql, func(row driver.Rows) error {
 		g = Group{}

@@ -14,6 +14,8 @@ import (
 //go:embed migrations/*.sql
 var migrations embed.FS
 
+var migrationFiles, _ = fs.Sub(migrations, "migrations") // The name is valid.
+
 const (
 	// schemaVersion is the number of the last file in migrations.
 	schemaVersion = 1
@@ -25,17 +27,19 @@ func LatestSchema() int { return schemaVersion }
 
 // Migrate brings the schema up to date. Several processes may call it at once.
 func (s *Store) Migrate(ctx context.Context) error {
-	if current, err := s.schemaIsCurrent(ctx); current || err != nil {
+	current, err := s.schemaIsCurrent(ctx)
+	switch {
+	case err != nil:
 		return err
+	case s.cluster.name != "":
+		return s.migrateCluster(ctx, current)
+	case current:
+		return nil
 	}
-	return s.write(ctx, "migrate the schema", s.applyMigrations)
+	return s.write(ctx, "migrate the schema", func(ctx context.Context) error { return s.applyMigrations(ctx, migrationFiles) })
 }
 
-func (s *Store) applyMigrations(ctx context.Context) error {
-	files, err := fs.Sub(migrations, "migrations")
-	if err != nil {
-		return err
-	}
+func (s *Store) applyMigrations(ctx context.Context, files fs.FS) error {
 	db := clickhouse.OpenDB(s.optionsWith(writeSettings))
 	defer db.Close()
 	provider, err := goose.NewProvider(goose.DialectClickHouse, db, files,

@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"github.com/ClickHouse/clickhouse-go/v2"
@@ -34,16 +35,20 @@ type Due struct {
 	// UpToDate is true when nothing has come since the run was settled as finished, so that
 	// there is only a timer to clear.
 	UpToDate bool
-	rows     []pendingRow
+	// Ending is true if the trace has gone idle, or has just got a parentless span.
+	Ending bool
+	rows   []pendingRow
 }
 
 // Due returns the traces that have gone idle, that have new batches and no hold on them, or that
-// have just got their first parentless span. Those that have waited longest come first.
-func (s *Store) Due(ctx context.Context, q DueQuery) ([]Due, error) {
+// have just got their first parentless span. Those that are ending come first, and then those that have
+// waited longest. ending counts the former, whatever the limit.
+func (s *Store) Due(ctx context.Context, q DueQuery) (due []Due, ending int, _ error) {
 	// A total below zero is a row that two settlers both cleared. It is returned only to be
 	// brought back to zero, where a merge drops it.
 	const sql = `
-		SELECT project, trace_id, groupArray(batch), groupArray(total), groupArray(at), groupArray(hold), groupArray(ended)
+		SELECT project, trace_id, groupArray(batch), groupArray(total), groupArray(at), groupArray(hold), groupArray(ended),
+			toBool(max(at) <= @idle_since OR (max(fresh AND ended) AND NOT max(timer AND ended))) AS ending, toInt64(countIf(ending) OVER ())
 		FROM (
 			SELECT project, trace_id, batch, sum(sign) AS total,
 				any(received) AS at, any(hold_until) AS hold, any(finished) AS ended,
@@ -53,18 +58,16 @@ func (s *Store) Due(ctx context.Context, q DueQuery) ([]Due, error) {
 			GROUP BY project, trace_id, batch
 			HAVING total != 0)
 		GROUP BY project, trace_id
-		HAVING max(at) <= @idle_since
-			OR (max(fresh) AND maxIf(hold, timer) <= @now)
-			OR (max(fresh AND ended) AND NOT max(timer AND ended))
-		ORDER BY min(at)
+		HAVING ending OR (max(fresh) AND maxIf(hold, timer) <= @now)
+		ORDER BY ending DESC, min(at)
 		LIMIT @limit`
-	var due []Due
+	var count int64
 	err := s.query(ctx, "read pending traces", sql, func(row driver.Rows) error {
 		d := Due{UpToDate: true}
 		var batch []uint64
 		var sign, received, holdUntil []int64
 		var finished []bool
-		if err := row.Scan(&d.Project, fixed(d.ID[:]), &batch, &sign, &received, &holdUntil, &finished); err != nil {
+		if err := row.Scan(&d.Project, fixed(d.ID[:]), &batch, &sign, &received, &holdUntil, &finished, &d.Ending, &count); err != nil {
 			return err
 		}
 		var last int64
@@ -81,7 +84,7 @@ func (s *Store) Due(ctx context.Context, q DueQuery) ([]Due, error) {
 	},
 		clickhouse.Named("shards", max(q.Shards, 1)), clickhouse.Named("shard", q.Shard), clickhouse.Named("limit", q.Limit),
 		clickhouse.Named("now", q.Now.UnixMicro()), clickhouse.Named("idle_since", q.Now.Add(-q.IdleTimeout).UnixMicro()))
-	return due, err
+	return due, int(count), err
 }
 
 // Settlement is the outcome of settling one trace.
@@ -139,6 +142,7 @@ func (s *Store) Settle(ctx context.Context, settlements []Settlement) error {
 	if err := s.renewTombstones(ctx, unlisted); err != nil {
 		return err
 	}
+	s.recent.settled(settlements)
 	return s.write(ctx, "clear pending traces", func(ctx context.Context) error { return s.insertPending(ctx, rows) })
 }
 
@@ -159,8 +163,13 @@ func (s *Store) PutSummaries(ctx context.Context, summaries []*Summary) error {
 	}
 	// A deletion writes its tombstones and then looks for rows. This writes rows and then looks for
 	// tombstones, so one of the two sees the other.
-	_, err = s.spare(ctx, summaries)
-	return err
+	if _, err = s.spare(ctx, summaries); err != nil {
+		return err
+	}
+	if slices.ContainsFunc(summaries, func(summary *Summary) bool { return nearMidnight(summary.FirstReceived) }) {
+		return s.dropStraysOf(ctx, summaries)
+	}
+	return nil
 }
 
 // Waiting returns up to limit of a project's traces that have records which no summary covers yet, oldest first.

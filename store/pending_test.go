@@ -9,7 +9,7 @@ import (
 
 func (s *Store) dueAfter(t *testing.T, elapsed time.Duration, want int) []Due {
 	t.Helper()
-	due, err := s.Due(t.Context(), DueQuery{Now: noon.Add(elapsed), IdleTimeout: time.Minute, Limit: 100})
+	due, _, err := s.Due(t.Context(), DueQuery{Now: noon.Add(elapsed), IdleTimeout: time.Minute, Limit: 100})
 	must(t, err)
 	if len(due) != want {
 		t.Fatalf("after %s, %d traces are due, want %d", elapsed, len(due), want)
@@ -51,7 +51,7 @@ func TestWhenATraceIsDue(t *testing.T) {
 		settle(s.dueAfter(t, 10*time.Second, 1), nil)
 
 		s.dueAfter(t, time.Hour, 0)
-		s.exec(t, "OPTIMIZE TABLE pending FINAL")
+		s.onEach(t, "OPTIMIZE TABLE pending FINAL")
 		if rows := s.count(t, "pending"); rows != 0 {
 			t.Errorf("%d rows are left", rows)
 		}
@@ -68,11 +68,11 @@ func TestOnlyTheBatchesThatWereReadAreCleared(t *testing.T) {
 	// Two settlers that overlap both clear the first batch.
 	must(t, s.Settle(t.Context(), first))
 	must(t, s.Settle(t.Context(), first))
-	s.exec(t, "OPTIMIZE TABLE pending FINAL")
+	s.onEach(t, "OPTIMIZE TABLE pending FINAL")
 
 	must(t, s.Settle(t.Context(), []Settlement{{Due: s.dueAfter(t, 0, 1)[0]}}))
 	s.dueAfter(t, time.Hour, 0)
-	s.exec(t, "OPTIMIZE TABLE pending FINAL")
+	s.onEach(t, "OPTIMIZE TABLE pending FINAL")
 	if rows := s.count(t, "pending"); rows != 0 {
 		t.Errorf("%d rows are left", rows)
 	}
@@ -85,7 +85,7 @@ func TestShardsDivideTheTraces(t *testing.T) {
 	s.send(t, traces)
 	seen := map[TraceKey]bool{}
 	for shard := range 3 {
-		due, err := s.Due(t.Context(), DueQuery{Now: time.Now(), Shard: shard, Shards: 3, Limit: 100})
+		due, _, err := s.Due(t.Context(), DueQuery{Now: time.Now(), Shard: shard, Shards: 3, Limit: 100})
 		if err != nil || len(due) == 0 {
 			t.Fatalf("shard %d has %d traces (%v)", shard, len(due), err)
 		}

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -70,10 +71,12 @@ func (s *Store) Restore(ctx context.Context, in io.Reader, adding func()) (Resto
 }
 
 func (s *Store) clearRestoring(ctx context.Context) error {
-	if found, err := s.holds(ctx, "restoring", "true"); err != nil || !found {
-		return err
-	}
-	return s.free(ctx, "restoring", "TRUNCATE TABLE restoring SETTINGS max_table_size_to_drop = 0")
+	return s.onHolders(func(s *Store) error {
+		if found, err := s.holds(ctx, "restoring", "true"); err != nil || !found {
+			return err
+		}
+		return s.free(ctx, "restoring", "TRUNCATE TABLE restoring SETTINGS max_table_size_to_drop = 0")
+	})
 }
 
 func (s *Store) receive(ctx context.Context, in io.Reader, tables []table) (*restoration, error) {
@@ -198,6 +201,10 @@ func (s *Store) requeueUnsettled(ctx context.Context) error {
 	shares := spans/spansAtOnce + 1
 	for share := range shares {
 		inShare := fmt.Sprintf("cityHash64(trace_id) %% %d = %d", shares, share)
+		strays, err := s.strays(ctx, inShare)
+		if err = cmp.Or(err, s.dropStrays(ctx, strays)); err != nil {
+			return err
+		}
 		settled := fmt.Sprintf("(SELECT project, trace_id, bitShiftRight(version, %d) FROM runs WHERE finished AND %s)", regradeBits+1, inShare)
 		if err := s.requeue(ctx, inShare, "(project, trace_id, records) NOT IN "+settled); err != nil {
 			return err

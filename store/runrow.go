@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/ClickHouse/clickhouse-go/v2/lib/driver"
@@ -15,57 +16,60 @@ import (
 
 // runRow is a row of runs.
 type runRow struct {
-	Project          string    `ch:"project"`
-	TraceID          string    `ch:"trace_id"`
-	Version          uint64    `ch:"version"`
-	FirstReceived    time.Time `ch:"first_received"`
-	Listed           int64     `ch:"listed_ns"`
-	Start            int64     `ch:"start_ns"`
-	End              int64     `ch:"end_ns"`
-	Finished         bool      `ch:"finished"`
-	Agent            string    `ch:"agent"`
-	Service          string    `ch:"service"`
-	ConversationID   string    `ch:"conversation_id"`
-	UserID           string    `ch:"user_id"`
-	Release          string    `ch:"release"`
-	Environment      string    `ch:"environment"`
-	Experiment       string    `ch:"experiment"`
-	TaskID           string    `ch:"task_id"`
-	Trial            string    `ch:"trial"`
-	SpanCount        int64     `ch:"span_count"`
-	StepCount        int64     `ch:"step_count"`
-	StepKinds        []string  `ch:"step_kinds"`
-	ModelCalls       int64     `ch:"model_calls"`
-	ToolCalls        int64     `ch:"tool_calls"`
-	InputTokens      *int64    `ch:"input_tokens"`
-	OutputTokens     *int64    `ch:"output_tokens"`
-	CacheReadTokens  *int64    `ch:"cache_read_tokens"`
-	CacheWriteTokens *int64    `ch:"cache_write_tokens"`
-	ReasoningTokens  *int64    `ch:"reasoning_tokens"`
-	CostUSD          *float64  `ch:"cost_usd"`
-	Input            string    `ch:"input"`
-	FinalAnswer      string    `ch:"final_answer"`
-	StopReason       string    `ch:"stop_reason"`
-	IsFork           bool      `ch:"is_fork"`
-	ParentRunID      string    `ch:"parent_run_id"`
-	ParentStepID     string    `ch:"parent_step_id"`
-	ReplayID         string    `ch:"replay_id"`
-	ReplayMode       string    `ch:"replay_mode"`
-	Models           []string  `ch:"models"`
-	Tools            []string  `ch:"tools"`
-	Codes            []string  `ch:"codes"`
-	AskedModels      []string  `ch:"asked_models"`
-	Routes           []string  `ch:"routes"`
-	Prompts          []string  `ch:"prompts"`
-	Grades           []string  `ch:"grades"`
-	Faults           []string  `ch:"faults"`
-	CallTools        []string  `ch:"call_tools"`
-	CallSeconds      []float32 `ch:"call_seconds"`
-	CallOutcomes     []string  `ch:"call_outcomes"`
-	Judged           string    `ch:"judged"`
-	FaultStep        string    `ch:"fault_step"`
-	Verdict          string    `ch:"verdict"`
-	Report           string    `ch:"report"`
+	Project          string      `ch:"project"`
+	TraceID          string      `ch:"trace_id"`
+	Version          uint64      `ch:"version"`
+	FirstReceived    time.Time   `ch:"first_received"`
+	Listed           int64       `ch:"listed_ns"`
+	Start            int64       `ch:"start_ns"`
+	End              int64       `ch:"end_ns"`
+	Finished         bool        `ch:"finished"`
+	Agent            string      `ch:"agent"`
+	Service          string      `ch:"service"`
+	ConversationID   string      `ch:"conversation_id"`
+	UserID           string      `ch:"user_id"`
+	Release          string      `ch:"release"`
+	Environment      string      `ch:"environment"`
+	Experiment       string      `ch:"experiment"`
+	TaskID           string      `ch:"task_id"`
+	Trial            string      `ch:"trial"`
+	SpanCount        int64       `ch:"span_count"`
+	StepCount        int64       `ch:"step_count"`
+	StepKinds        []string    `ch:"step_kinds"`
+	ModelCalls       int64       `ch:"model_calls"`
+	ToolCalls        int64       `ch:"tool_calls"`
+	InputTokens      *int64      `ch:"input_tokens"`
+	OutputTokens     *int64      `ch:"output_tokens"`
+	CacheReadTokens  *int64      `ch:"cache_read_tokens"`
+	CacheWriteTokens *int64      `ch:"cache_write_tokens"`
+	ReasoningTokens  *int64      `ch:"reasoning_tokens"`
+	CostUSD          *float64    `ch:"cost_usd"`
+	Input            string      `ch:"input"`
+	FinalAnswer      string      `ch:"final_answer"`
+	StopReason       string      `ch:"stop_reason"`
+	IsFork           bool        `ch:"is_fork"`
+	ParentRunID      string      `ch:"parent_run_id"`
+	ParentStepID     string      `ch:"parent_step_id"`
+	ReplayID         string      `ch:"replay_id"`
+	ReplayMode       string      `ch:"replay_mode"`
+	Models           []string    `ch:"models"`
+	ModelsAnswered   uint16      `ch:"models_answered"`
+	Codes            []string    `ch:"codes"`
+	Routes           []string    `ch:"routes"`
+	Prompts          []string    `ch:"prompts"`
+	Grades           []string    `ch:"grades"`
+	Faults           []string    `ch:"faults"`
+	Tools            []string    `ch:"tools"`
+	CallsByTool      []uint32    `ch:"calls_by_tool"`
+	OutcomesByTool   []uint32    `ch:"outcomes_by_tool"`
+	ErrorsByTool     []uint32    `ch:"errors_by_tool"`
+	SecondsByTool    [][]float32 `ch:"seconds_by_tool"`
+	ToolOutcomes     uint32      `ch:"tool_outcomes"`
+	ToolErrors       uint32      `ch:"tool_errors"`
+	Judged           string      `ch:"judged"`
+	FaultStep        string      `ch:"fault_step"`
+	Verdict          string      `ch:"verdict"`
+	Report           string      `ch:"report"`
 }
 
 func (s *Store) insertRuns(ctx context.Context, summaries []*Summary) error {
@@ -91,8 +95,14 @@ func newRunRow(s *Summary) *runRow {
 		InputTokens: usage.Input, OutputTokens: usage.Output, ReasoningTokens: usage.Reasoning,
 		CacheReadTokens: usage.CacheRead, CacheWriteTokens: usage.CacheWrite,
 		Input: s.Input, FinalAnswer: s.FinalAnswer, StopReason: string(s.StopReason),
-		Models: s.Models, Tools: s.Tools, Codes: s.Codes, AskedModels: s.AskedModels, Routes: s.Routes, Prompts: s.Prompts, Grades: s.Grades, Faults: s.Faults,
-		CallTools: s.CallTools, CallSeconds: s.CallSeconds, CallOutcomes: s.CallOutcomes, Judged: judge.Conclusion(s.Report), FaultStep: s.FaultStep,
+		Models: slices.Concat(s.Models, s.AskedModels), ModelsAnswered: uint16(len(s.Models)), //nolint:gosec // There are at most maxNames.
+		Tools: s.Tools, Codes: s.Codes, Routes: s.Routes, Prompts: s.Prompts, Grades: s.Grades, Faults: s.Faults,
+		Judged: judge.Conclusion(s.Report), FaultStep: s.FaultStep,
+	}
+	for _, use := range s.Uses {
+		r.CallsByTool, r.OutcomesByTool = append(r.CallsByTool, use.Calls), append(r.OutcomesByTool, use.Outcomes)
+		r.ErrorsByTool, r.SecondsByTool = append(r.ErrorsByTool, use.Errors), append(r.SecondsByTool, use.Seconds)
+		r.ToolOutcomes, r.ToolErrors = r.ToolOutcomes+use.Outcomes, r.ToolErrors+use.Errors
 	}
 	if r.Start > 0 {
 		r.Listed = min(r.Listed, r.Start)
@@ -141,12 +151,14 @@ func (r *runRow) summary() (*Summary, error) {
 		},
 		Input: r.Input, FinalAnswer: r.FinalAnswer, StopReason: trajectory.StopReason(r.StopReason),
 		FaultStep: r.FaultStep, Traits: Traits{
-			Models: unlessEmpty(r.Models), AskedModels: unlessEmpty(r.AskedModels), Tools: unlessEmpty(r.Tools), Codes: unlessEmpty(r.Codes),
+			Models: unlessEmpty(r.Models[:r.ModelsAnswered:r.ModelsAnswered]), AskedModels: unlessEmpty(r.Models[r.ModelsAnswered:]), Tools: unlessEmpty(r.Tools), Codes: unlessEmpty(r.Codes),
 			Routes: unlessEmpty(r.Routes), Prompts: unlessEmpty(r.Prompts), Grades: unlessEmpty(r.Grades), Faults: unlessEmpty(r.Faults),
-			CallTools: unlessEmpty(r.CallTools), CallSeconds: unlessEmpty(r.CallSeconds), CallOutcomes: unlessEmpty(r.CallOutcomes),
 		},
 	}
 	copy(s.ID[:], r.TraceID)
+	for i, calls := range r.CallsByTool {
+		s.Uses = append(s.Uses, ToolUse{calls, r.OutcomesByTool[i], r.ErrorsByTool[i], unlessEmpty(r.SecondsByTool[i])})
+	}
 	for _, kind := range r.StepKinds {
 		s.StepKinds = append(s.StepKinds, trajectory.Kind(kind))
 	}

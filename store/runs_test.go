@@ -34,7 +34,7 @@ func (s *Store) list(t *testing.T, q RunQuery, want ...int) RunPage {
 
 func (s *Store) put(t *testing.T, summaries ...*Summary) {
 	t.Helper()
-	must(t, s.insertRuns(t.Context(), summaries))
+	must(t, s.PutSummaries(t.Context(), summaries))
 }
 
 func summary(n int, change func(*Summary)) *Summary {
@@ -107,19 +107,20 @@ func TestARegradeBeatsAStaleSettlerAndLosesToNewerSpans(t *testing.T) {
 func TestFiltersSeeOnlyTheLatestVersion(t *testing.T) {
 	t.Parallel()
 	s := open(t, testengine.DSN(t))
-	s.exec(t, "SYSTEM STOP MERGES runs")
+	midnight := noon.Add(12 * time.Hour)
+	s.onEach(t, "ALTER TABLE runs MODIFY SETTING max_bytes_to_merge_at_max_space_in_pool = 1")
 	s.put(t,
 		summary(1, func(s *Summary) { s.Report.Verdict = grading.VerdictFail }),
-		summary(2, func(s *Summary) { s.Finished, s.Agent = false, "sql" }),
-		summary(3, func(s *Summary) { s.ConversationID = "c" }),
+		summary(2, func(s *Summary) { s.Finished, s.Agent, s.FirstReceived = false, "sql", midnight.Add(-time.Second) }),
+		summary(3, func(s *Summary) { s.ConversationID, s.FirstReceived = "c", midnight.Add(-time.Second) }),
 		summary(4, func(s *Summary) { s.Fork = &trajectory.Fork{ParentRunID: "p"} }),
 		summary(5, func(s *Summary) { s.Project = "other" }),
 		summary(6, func(s *Summary) { s.Report.Grades = []grading.Grade{{Score: new(math.NaN())}} }))
 	// An older version that is written later, and two settlings that saw another first day.
 	s.put(t,
 		summary(1, func(s *Summary) { s.Version, s.Finished, s.Agent = 2, false, "sql" }),
-		summary(2, func(s *Summary) { s.Version, s.FirstReceived = 1, noon.Add(24*time.Hour) }),
-		summary(3, func(s *Summary) { s.ConversationID, s.FirstReceived = "c", noon.Add(24*time.Hour) }))
+		summary(2, func(s *Summary) { s.Version, s.FirstReceived = 1, midnight }),
+		summary(3, func(s *Summary) { s.ConversationID, s.FirstReceived = "c", midnight }))
 
 	if total := s.list(t, RunQuery{}, 6, 3, 2, 1).Total; total != 4 {
 		t.Errorf("got a total of %d", total)

@@ -9,14 +9,14 @@ import (
 	"github.com/ClickHouse/clickhouse-go/v2/lib/driver"
 
 	"github.com/backstep-dev/backstep/internal/search"
-	"github.com/backstep-dev/backstep/trajectory"
 )
 
 func (s *Store) insertDocuments(ctx context.Context, summaries []*Summary) error {
 	return s.insert(ctx, "documents (project, trace_id, version, day, words, attribute_keys, attribute_values)", func(rows driver.Batch) error {
+		blocks := blockWriter{Batch: rows}
 		for _, summary := range summaries {
 			if d := summary.Document; d != nil {
-				if err := rows.Append(summary.Project, summary.ID[:], summary.Version, summary.FirstReceived.UTC(), d.Text, d.Keys, d.Values); err != nil {
+				if err := blocks.append(d.Size(), summary.Project, summary.ID[:], summary.Version, summary.FirstReceived.UTC(), d.Text, d.Keys, d.Values); err != nil {
 					return err
 				}
 			}
@@ -32,17 +32,14 @@ type searchColumn struct {
 	list, anyCase bool
 }
 
-// callFailed holds for an item of call_outcomes, named outcome, that is an error or a rejection.
-const callFailed = "outcome IN ('" + string(trajectory.OutcomeError) + "', '" + string(trajectory.OutcomeNotExecuted) + "')"
-
 // Times are in whole microseconds, as in a search, so that rounding moves no run across a bound.
 var searchColumns = map[string]searchColumn{
 	"agent": {"agent", false, true}, "service": {"service", false, true}, "environment": {"environment", false, true}, "stop": {"stop_reason", false, true},
-	"model": {"arrayConcat(models, asked_models)", true, true}, "route": {"routes", true, false}, "prompt": {"prompts", true, false},
-	"grade": {"grades", true, false}, "fault": {"faults", true, false}, "error": {"arrayFilter((t, outcome) -> " + callFailed + ", call_tools, call_outcomes)", true, true},
+	"model": {"models", true, true}, "route": {"routes", true, false}, "prompt": {"prompts", true, false},
+	"grade": {"grades", true, false}, "fault": {"faults", true, false}, "error": {"arrayFilter((t, errors) -> errors > 0, tools, errors_by_tool)", true, true},
 	"parent": {name: "parent_run_id"}, "tool": {"tools", true, true}, "code": {"codes", true, true},
 	"user": {name: "user_id"}, "release": {name: "release"}, "conversation": {name: "conversation_id"},
-	"experiment": {name: "experiment"}, "task": {name: "task_id"}, "verdict": {name: "if(finished, verdict, 'running')"}, "judge": {name: "judged"},
+	"experiment": {name: "experiment"}, "task": {name: "task_id"}, "verdict": {name: "standing"}, "judge": {name: "judged"},
 	"cost": {name: "cost_usd"}, "steps": {name: "step_count"}, "tokens": {name: "(input_tokens + ifNull(output_tokens, 0))"},
 	"time": {name: "(intDiv(listed_ns, 1000) / 1e6)"}, "duration": {name: "if(start_ns > 0, (end_ns - start_ns) / 1e9, NULL)"},
 }

@@ -43,7 +43,8 @@ func CheckProject(name string) error {
 // Options configure [Open].
 type Options struct {
 	// DSN is a clickhouse://, tcp://, http:// or https:// address. Its database is created if it
-	// is missing, and is "backstep" if none is named.
+	// is missing, and is "backstep" if none is named. The parameters cluster=NAME and replicated=true
+	// spread the tables over a cluster.
 	DSN string
 	// Guard, if set, wraps every write and migration. A write counts only if Guard returns nil.
 	Guard func(ctx context.Context, write func(context.Context) error) error
@@ -58,9 +59,12 @@ type Store struct {
 	// Reads have a pool of their own, so that slow pages cannot keep a commit waiting.
 	reader, writer driver.Conn
 	options        *clickhouse.Options
+	cluster        cluster
+	node           *node
 	guard          func(context.Context, func(context.Context) error) error
 	upkeep         upkeep
 	written        pieceCache
+	recent         recentTraces
 	now            func() time.Time
 	limits         traceLimits
 	queryTime      time.Duration
@@ -78,11 +82,11 @@ func Open(ctx context.Context, o Options) (*Store, error) {
 	if s.guard == nil {
 		s.guard = func(ctx context.Context, write func(context.Context) error) error { return write(ctx) }
 	}
-	if s.writer, err = clickhouse.Open(s.optionsWith(writeSettings)); err != nil {
-		return nil, s.failure(ctx, "open ClickHouse", err)
+	if s.cluster, err = takeCluster(o.DSN, options); err != nil {
+		return nil, err
 	}
-	if s.reader, err = clickhouse.Open(s.optionsWith(readSettings)); err != nil {
-		return nil, errors.Join(s.failure(ctx, "open ClickHouse", err), s.writer.Close())
+	if err := s.connect(ctx); err != nil {
+		return nil, err
 	}
 	if err := s.prepare(ctx); err != nil {
 		return nil, errors.Join(err, s.Close())
@@ -90,17 +94,30 @@ func Open(ctx context.Context, o Options) (*Store, error) {
 	return s, nil
 }
 
+// connect makes the pools, which dial when they are first used.
+func (s *Store) connect(ctx context.Context) (err error) {
+	if s.writer, err = clickhouse.Open(s.optionsWith(writeSettings)); err != nil {
+		return s.failure(ctx, "open ClickHouse", err)
+	}
+	if s.reader, err = clickhouse.Open(s.optionsWith(readSettings)); err != nil {
+		return errors.Join(s.failure(ctx, "open ClickHouse", err), s.writer.Close())
+	}
+	return nil
+}
+
 var (
 	writeSettings = clickhouse.Settings{
 		// Commits are grouped already, and are acknowledged only once they are in a part.
 		"async_insert": 0,
+		// A block seldom repeats a key, and merges and reads deal with those that it does.
+		"optimize_on_insert": 0,
 	}
 	readSettings = clickhouse.Settings{
 		// Over HTTP, a cancelled read stops only with both of these.
 		"readonly": 2,
 		"cancel_http_readonly_queries_on_client_close": 1,
-		// Two settlings of a run may have put it in different partitions.
-		"do_not_merge_across_partitions_select_final": 0,
+		// A run's rows are all in one day; see strays.go.
+		"do_not_merge_across_partitions_select_final": 1,
 	}
 )
 
@@ -134,14 +151,22 @@ func (s *Store) optionsWith(settings clickhouse.Settings) *clickhouse.Options {
 }
 
 func (s *Store) prepare(ctx context.Context) error {
-	err := s.checkServer(ctx, s.reader)
-	if exceptionCode(err) == codeUnknownDatabase {
-		err = s.createDatabase(ctx)
+	err := s.needDatabase(ctx)
+	if err == nil && s.cluster.name != "" {
+		err = s.findNodes(ctx)
 	}
 	if err != nil {
 		return err
 	}
 	_, err = s.schemaIsCurrent(ctx)
+	return cmp.Or(err, s.checkLayout(ctx))
+}
+
+func (s *Store) needDatabase(ctx context.Context) error {
+	err := s.checkServer(ctx, s.reader)
+	if exceptionCode(err) == codeUnknownDatabase {
+		return s.createDatabase(ctx)
+	}
 	return err
 }
 
@@ -186,14 +211,18 @@ func (s *Store) Ping(ctx context.Context) error {
 
 // Close closes the connections.
 func (s *Store) Close() error {
-	return errors.Join(s.reader.Close(), s.writer.Close())
+	err := errors.Join(s.reader.Close(), s.writer.Close())
+	for _, n := range s.cluster.nodes {
+		err = errors.Join(err, n.Close())
+	}
+	return err
 }
 
 func (s *Store) write(ctx context.Context, operation string, write func(context.Context) error) error {
 	return s.failure(ctx, operation, s.guard(ctx, write))
 }
 
-// insert sends the rows that fill appends as one block. It belongs inside [Store.write].
+// insert sends the rows that fill appends. It belongs inside [Store.write].
 func (s *Store) insert(ctx context.Context, into string, fill func(driver.Batch) error) error {
 	ctx, cancel := context.WithTimeout(ctx, insertTimeout)
 	defer cancel()
@@ -208,6 +237,25 @@ func (s *Store) insert(ctx context.Context, into string, fill func(driver.Batch)
 		return err
 	}
 	return rows.Send()
+}
+
+// blockWriter sends rows in small blocks, which ClickHouse joins again. The driver then reuses its
+// buffers, instead of growing them by a quarter at a time.
+type blockWriter struct {
+	driver.Batch
+	bytes int
+}
+
+func (w *blockWriter) append(bytes int, row ...any) error {
+	const blockBytes = 512 << 10
+	if err := w.Append(row...); err != nil {
+		return err
+	}
+	if w.bytes += bytes; w.bytes < blockBytes {
+		return nil
+	}
+	w.bytes = 0
+	return w.Flush()
 }
 
 type queryTimeKey struct{}
@@ -256,28 +304,4 @@ func (s *Store) readFailure(ctx context.Context, operation string, err error) er
 		return cmp.Or(s.write(ctx, operation, func(context.Context) error { return nil }), err)
 	}
 	return err
-}
-
-// Large returns those of the traces that have at least so many records or bytes. It counts resent
-// records too, and so needs little memory however many there are.
-func (s *Store) Large(ctx context.Context, keys []TraceKey, records int, bytes int64) ([]TraceKey, error) {
-	ctx, err := withWanted(ctx, keys)
-	if err != nil {
-		return nil, err
-	}
-	const sql = `
-		SELECT project, trace_id FROM (
-			SELECT project, trace_id, size FROM spans WHERE ` + isWanted + `
-			UNION ALL
-			SELECT project, trace_id, size FROM logs WHERE ` + isWanted + `)
-		GROUP BY project, trace_id
-		HAVING count() >= @records OR sum(size) >= @bytes`
-	var large []TraceKey
-	err = s.query(ctx, "find large traces", sql, func(row driver.Rows) error {
-		var key TraceKey
-		err := row.Scan(&key.Project, fixed(key.ID[:]))
-		large = append(large, key)
-		return err
-	}, clickhouse.Named("records", records), clickhouse.Named("bytes", bytes))
-	return large, err
 }

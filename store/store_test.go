@@ -60,6 +60,14 @@ func (s *Store) exec(t testing.TB, statement string) {
 	must(t, s.writer.Exec(t.Context(), statement))
 }
 
+// onEach runs a statement on each server that holds rows.
+func (s *Store) onEach(t testing.TB, statement string) {
+	t.Helper()
+	for _, holder := range s.holders() {
+		holder.exec(t, statement)
+	}
+}
+
 // traceID has bytes that would break a query that held them as text.
 func traceID(n int) pcommon.TraceID {
 	id := pcommon.TraceID{'\\', '\'', 0xff}
@@ -151,7 +159,7 @@ func TestANewerSchemaIsRefused(t *testing.T) {
 // goose makes its table and then writes the first row, and a process may be killed in between.
 func TestAMigrationThatWasCutShortIsFinished(t *testing.T) {
 	s := open(t, testengine.DSN(t))
-	s.exec(t, "TRUNCATE TABLE "+versionTable)
+	s.onEach(t, "TRUNCATE TABLE "+versionTable)
 	s.exec(t, "DROP TABLE pending")
 	must(t, s.Migrate(t.Context()))
 	s.send(t, spans(1, 1))
@@ -274,7 +282,7 @@ func TestTheGuardWrapsEveryWrite(t *testing.T) {
 	}
 
 	// What the guard did not vouch for may be gone, so its pieces must be written again.
-	s.exec(t, "TRUNCATE TABLE content")
+	s.onEach(t, "TRUNCATE TABLE content")
 	verdict = nil
 	s.send(t, spans(1, 1))
 	s.readFirst(t)

@@ -25,6 +25,9 @@ const (
 // regradeBits is the low part of a version, which counts regrades.
 const regradeBits = 24
 
+// recordsAt is how many records the trace had when a version was written.
+func recordsAt(version uint64) int { return int(version >> regradeBits / 2) } //nolint:gosec // It has 39 bits.
+
 // Summary is what lists show of a run. Its strings are valid UTF-8, and names and ids are cut to 512 bytes.
 type Summary struct {
 	Project string

@@ -63,9 +63,19 @@ func (s *Store) Sweep(ctx context.Context, retention Retention, grace time.Durat
 		return err
 	}
 	// Each step goes on after another has failed: on a full disk, expiry is what makes room.
-	err = errors.Join(s.setGrace(ctx, tables, grace), s.clearRestoring(ctx))
-	expired, expireErr := s.expire(ctx, tables, retention)
-	return errors.Join(err, expireErr, s.purge(ctx, tables), s.applyMasks(ctx, tables), s.dropSetAside(ctx, tables, expired))
+	expired := map[*Store]bool{}
+	return errors.Join(
+		s.onHolders(func(s *Store) error { return s.setGrace(ctx, grace) }),
+		s.clearRestoring(ctx),
+		s.onHolders(func(s *Store) (err error) {
+			expired[s], err = s.expire(ctx, tables, retention)
+			return err
+		}),
+		s.purge(ctx, tables),
+		s.onHolders(func(s *Store) error {
+			return errors.Join(s.applyMasks(ctx, tables), s.dropSetAside(ctx, tables, expired[s]))
+		}),
+	)
 }
 
 // purge removes the rows that tombstones cover.
@@ -83,7 +93,7 @@ func (s *Store) purge(ctx context.Context, tables []table) error {
 			return err
 		}
 		for _, t := range tables {
-			err = errors.Join(err, s.purgeTable(ctx, t, since))
+			err = errors.Join(err, s.onHolders(func(s *Store) error { return s.purgeTable(ctx, t, since) }))
 		}
 	}
 	if err != nil {
@@ -117,7 +127,7 @@ func (s *Store) purgeTable(ctx context.Context, t table, since time.Time) error 
 	return s.rewrite(ctx, t.Name, command+" WHERE "+where)
 }
 
-// applyMasks removes the rows that [Store.mask] and [Store.DeleteDataset] have hidden.
+// applyMasks removes the rows that [Store.mask] has hidden.
 func (s *Store) applyMasks(ctx context.Context, tables []table) error {
 	masked, err := s.texts(ctx, "list parts", "SELECT DISTINCT table FROM system.parts WHERE "+among(tables)+" AND active AND has_lightweight_delete")
 	for _, name := range masked {
@@ -151,7 +161,11 @@ func (s *Store) dropSetAside(ctx context.Context, tables []table, expired bool) 
 }
 
 // setGrace has ClickHouse drop replaced parts in time, and leaves it to its own settings if those will do.
-func (s *Store) setGrace(ctx context.Context, tables []table, grace time.Duration) error {
+func (s *Store) setGrace(ctx context.Context, grace time.Duration) error {
+	tables, err := s.tables(ctx)
+	if err != nil {
+		return err
+	}
 	half := max(int(grace.Seconds())/2, 1)
 	wanted := fmt.Sprintf("old_parts_lifetime = %d, cleanup_delay_period = %[1]d, max_cleanup_delay_period = %[1]d, cleanup_delay_period_random_add = 0", half)
 	for _, t := range tables {
@@ -198,5 +212,5 @@ func (s *Store) rewrite(ctx context.Context, table, command string) error {
 
 // free runs a statement that makes room, and so bypasses the guard, which refuses writes on a full disk.
 func (s *Store) free(ctx context.Context, table, sql string) error {
-	return s.failure(ctx, "sweep "+table, s.writer.Exec(ctx, sql))
+	return s.failure(ctx, "sweep "+table, s.writer.Exec(ctx, s.scoped(sql)))
 }

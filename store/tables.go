@@ -72,7 +72,7 @@ func (s *Store) tables(ctx context.Context) ([]table, error) {
 		JOIN (SELECT name, engine_full FROM system.tables WHERE database = currentDatabase()) AS t ON c.table = t.name
 		ORDER BY c.table, c.position`
 	var tables []table
-	err = s.survey(ctx, "list the tables", sql, func(row driver.Rows) error {
+	err = s.holders()[0].survey(ctx, "list the tables", sql, func(row driver.Rows) error {
 		var t table
 		var c column
 		if err := row.Scan(&t.Name, &t.engine, &c.Name, &c.Type); err != nil || !ours[t.Name] {
@@ -92,7 +92,7 @@ func (s *Store) tables(ctx context.Context) ([]table, error) {
 func (s *Store) survey(ctx context.Context, operation, sql string, scan func(driver.Rows) error) error {
 	surveying, cancel := context.WithCancel(ctx)
 	defer cancel()
-	rows, err := s.writer.Query(surveying, sql)
+	rows, err := s.writer.Query(surveying, s.scoped(sql))
 	if err != nil {
 		return s.failure(ctx, operation, err)
 	}
@@ -126,16 +126,18 @@ func (s *Store) holds(ctx context.Context, table, where string) (bool, error) {
 
 // change runs a statement that writes.
 func (s *Store) change(ctx context.Context, operation, sql string) error {
-	return s.write(ctx, operation, func(ctx context.Context) error { return s.writer.Exec(ctx, sql) })
+	return s.write(ctx, operation, func(ctx context.Context) error { return s.writer.Exec(ctx, s.scoped(sql)) })
 }
 
 // mask hides rows at once, and leaves their bytes to the next sweep. ClickHouse keeps the
 // condition on its disk, so that must hold nothing private.
 func (s *Store) mask(ctx context.Context, table, where string) error {
-	if found, err := s.holds(ctx, table, where); err != nil || !found {
-		return err
-	}
-	return s.change(ctx, "delete from "+table, "DELETE FROM "+table+" WHERE "+where+" SETTINGS lightweight_deletes_sync = 2")
+	return s.onHolders(func(s *Store) error {
+		if found, err := s.holds(ctx, table, where); err != nil || !found {
+			return err
+		}
+		return s.change(ctx, "delete from "+table, "DELETE FROM "+table+" WHERE "+where+" SETTINGS lightweight_deletes_sync = 2")
+	})
 }
 
 var quoting = strings.NewReplacer(`\`, `\\`, `'`, `\'`)

@@ -30,6 +30,23 @@ type Trace struct {
 	Size int64
 	// These are what was last given to [Store.PutJudgement] and [Store.PutReference], if anything.
 	Judgement, Reference string
+	// annotated is when the later of the two was written, in Unix nanoseconds.
+	annotated int64
+}
+
+// Stamp differs once a trace has grown, been deleted, or got another judgement or reference.
+type Stamp struct {
+	records   int
+	annotated int64
+}
+
+// Stamp is that of the trace when it was read, or an earlier one.
+func (t *Trace) Stamp() Stamp { return Stamp{t.Records, t.annotated} }
+
+// Stamp returns a trace's present stamp, without reading its records.
+func (s *Store) Stamp(ctx context.Context, key TraceKey) (Stamp, error) {
+	measured, err := s.measure(ctx, []TraceKey{key})
+	return new(measured[key]).Stamp(), err
 }
 
 type traceLimits struct {
@@ -119,23 +136,28 @@ func (s *Store) measure(ctx context.Context, keys []TraceKey) (map[TraceKey]Trac
 	if err != nil {
 		return nil, err
 	}
+	// A row of another table gives its time in place of a hash.
+	const asRecord = "toFixedString('', 8), toUInt64(toUnixTimestamp64Nano(created)), 0, toDateTime64(0, 6, 'UTC')"
 	const sql = `
-		SELECT project, trace_id, toInt64(count()), toInt64(countIf(is_span)), toInt64(sum(bytes)), min(first), max(first)
+		SELECT project, trace_id, toInt64(countIf(is_record)), toInt64(countIf(kind = 'span')), toInt64(sum(bytes)),
+			minIf(first, is_record), maxIf(first, is_record), toInt64(maxIf(hash, kind = 'note'))
 		FROM (
-			SELECT project, trace_id, is_span, any(size) AS bytes, min(received) AS first
+			SELECT project, trace_id, kind, kind IN ('span', 'log') AS is_record, hash, any(size) AS bytes, min(received) AS first
 			FROM (
-				SELECT project, trace_id, true AS is_span, span_id, hash, size, received FROM spans WHERE ` + isWanted + `
-				UNION ALL
-				SELECT project, trace_id, false, span_id, hash, size, received FROM logs WHERE ` + isWanted + `)
-			GROUP BY project, trace_id, is_span, span_id, hash)
+				SELECT project, trace_id, 'span' AS kind, span_id, hash, size, received FROM spans WHERE ` + isWanted + `
+				UNION ALL SELECT project, trace_id, 'log', span_id, hash, size, received FROM logs WHERE ` + isWanted + `
+				UNION ALL SELECT project, trace_id, 'note', ` + asRecord + ` FROM judgements WHERE ` + isWanted + `
+				UNION ALL SELECT project, trace_id, 'note', ` + asRecord + ` FROM expectations WHERE ` + isWanted + `
+				UNION ALL SELECT project, key, 'tombstone', ` + asRecord + ` FROM tombstones WHERE tombstones.kind = 'run' AND (project, key) IN wanted)
+			GROUP BY project, trace_id, kind, span_id, hash)
 		GROUP BY project, trace_id
-		HAVING (project, trace_id) NOT IN (SELECT project, key FROM tombstones WHERE kind = 'run' AND (project, key) IN wanted)`
+		HAVING max(is_record) AND NOT max(kind = 'tombstone')`
 	traces := make(map[TraceKey]Trace, len(keys))
 	return traces, s.query(ctx, "measure traces", sql, func(row driver.Rows) error {
 		var key TraceKey
 		var t Trace
 		var records, spans int64
-		if err := row.Scan(&key.Project, fixed(key.ID[:]), &records, &spans, &t.Size, &t.FirstReceived, &t.LastReceived); err != nil {
+		if err := row.Scan(&key.Project, fixed(key.ID[:]), &records, &spans, &t.Size, &t.FirstReceived, &t.LastReceived, &t.annotated); err != nil {
 			return err
 		}
 		t.Records, t.SpanCount = int(records), int(spans)
@@ -144,6 +166,30 @@ func (s *Store) measure(ctx context.Context, keys []TraceKey) (map[TraceKey]Trac
 		}
 		return nil
 	})
+}
+
+// Large returns those of the traces that have at least so many records or bytes. It counts resent
+// records too, and so needs little memory however many there are.
+func (s *Store) Large(ctx context.Context, keys []TraceKey, records int, bytes int64) ([]TraceKey, error) {
+	ctx, err := withWanted(ctx, keys)
+	if err != nil {
+		return nil, err
+	}
+	const sql = `
+		SELECT project, trace_id FROM (
+			SELECT project, trace_id, size FROM spans WHERE ` + isWanted + `
+			UNION ALL
+			SELECT project, trace_id, size FROM logs WHERE ` + isWanted + `)
+		GROUP BY project, trace_id
+		HAVING count() >= @records OR sum(size) >= @bytes`
+	var large []TraceKey
+	err = s.query(ctx, "find large traces", sql, func(row driver.Rows) error {
+		var key TraceKey
+		err := row.Scan(&key.Project, fixed(key.ID[:]))
+		large = append(large, key)
+		return err
+	}, clickhouse.Named("records", records), clickhouse.Named("bytes", bytes))
+	return large, err
 }
 
 func (s *Store) readGroup(ctx context.Context, group map[TraceKey]Trace, visit func(TraceKey, *Trace, error)) error {

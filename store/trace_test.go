@@ -45,7 +45,7 @@ func TestSpansComeBackOnceWithTheirFirstReceipt(t *testing.T) {
 					t.Errorf("span %s changed", span.SpanID())
 				}
 			}
-			s.exec(t, "OPTIMIZE TABLE spans FINAL")
+			s.onEach(t, "OPTIMIZE TABLE spans FINAL")
 		}
 		if got := s.count(t, "spans WHERE received = '2026-03-01 12:00:00'"); got != 2 {
 			t.Errorf("after merging, %d spans have the first receipt", got)
@@ -75,7 +75,7 @@ func TestDifferentSpansWithOneIDAreAllKept(t *testing.T) {
 	for _, traces := range []ptrace.Traces{spans(1, 1), renamed, moved} {
 		s.send(t, traces)
 	}
-	s.exec(t, "OPTIMIZE TABLE spans FINAL")
+	s.onEach(t, "OPTIMIZE TABLE spans FINAL")
 	if got := len(s.readFirst(t).Spans); got != 3 {
 		t.Errorf("got %d spans", got)
 	}
@@ -131,7 +131,7 @@ func TestABadTraceIsNeverPartialAndSparesTheOthers(t *testing.T) {
 	t.Parallel()
 	s := open(t, testengine.DSN(t))
 	s.send(t, spans(1, 1, 2))
-	s.exec(t, "DELETE FROM content WHERE body LIKE '%1 of 1:%'")
+	s.onEach(t, "DELETE FROM content WHERE body LIKE '%1 of 1:%'")
 	s.send(t, spans(2, 1, 2, 3, 4))
 	s.send(t, spans(3, 40))
 	hugeResource := spans(4, 1)

@@ -58,7 +58,7 @@ func (s *server) showOverview(c echo.Context) error {
 	}
 	for i := 0; i < len(tried) && v.total == nil; i++ {
 		v.params.Set("range", tried[i])
-		measured, err := s.insights.MeasureRuns(ctx, &pb.MeasureRunsRequest{Project: v.project, Query: v.search()})
+		measured, err := s.insights.MeasureRuns(ctx, &pb.MeasureRunsRequest{Project: v.project, Query: v.search(), Skip: allBut("run_times")})
 		if v.searchFault, err = mistake(err); err != nil {
 			return err
 		}
@@ -72,6 +72,11 @@ func (s *server) showOverview(c echo.Context) error {
 		}
 	}
 	return render(c, http.StatusOK, overviewPage(v))
+}
+
+// allBut returns the slow parts of a measure, less the one that is shown.
+func allBut(shown string) []string {
+	return slices.DeleteFunc([]string{"run_times", "tool_times", "examples"}, func(part string) bool { return part == shown })
 }
 
 // measurer asks for several groupings of an overview's runs at once.
@@ -98,7 +103,7 @@ func (s *server) loadBreakdowns(ctx context.Context, v *overviewView) error {
 	fields := []string{"fault", "tool", "stop", "route", "agent", "model", "prompt", "release"}
 	groups, m := make([][]*pb.RunGroup, len(fields)), s.measurer(ctx, v)
 	for i, field := range fields {
-		m.ask(&groups[i], "", &pb.MeasureRunsRequest{GroupBy: []string{field}, Limit: maxBreakdown})
+		m.ask(&groups[i], "", &pb.MeasureRunsRequest{GroupBy: []string{field}, Limit: maxBreakdown, Skip: allBut(map[string]string{"fault": "examples", "tool": "tool_times"}[field])})
 	}
 	newest, err := s.runs.ListRuns(ctx, &pb.ListRunsRequest{Project: v.project, Query: v.search("is:finished"), PageSize: 1})
 	if err := cmp.Or(m.Wait(), err); err != nil {
@@ -119,7 +124,7 @@ func (s *server) loadBreakdowns(ctx context.Context, v *overviewView) error {
 func (s *server) loadTrends(ctx context.Context, v *overviewView) error {
 	m := s.measurer(ctx, v)
 	overTime := func(fields ...string) *pb.MeasureRunsRequest {
-		return &pb.MeasureRunsRequest{GroupBy: fields, Period: durationpb.New(v.axis.period), Limit: maxPoints}
+		return &pb.MeasureRunsRequest{GroupBy: fields, Period: durationpb.New(v.axis.period), Limit: maxPoints, Skip: allBut("")}
 	}
 	m.ask(&v.runsOverTime, "", overTime())
 	if split := v.split(); split == "" {

@@ -62,8 +62,9 @@ type listView struct {
 
 	// verdicts counts the runs of each tab.
 	verdicts map[string]int32
-	facets   map[string][]*pb.Facet
-	views    []*pb.View
+	// facets is nil until they are loaded.
+	facets map[string][]*pb.Facet
+	views  []*pb.View
 }
 
 // order puts a conversation's runs as they were said, unless the reader chose otherwise.
@@ -93,6 +94,12 @@ func (s *server) listRuns(c echo.Context) error {
 	}
 	v.tab = verdictTabs[tab]
 	v.params.Set("verdict", v.tab.value)
+	if c.QueryParam("only") == "facets" {
+		if err := s.loadFacets(ctx, &v); err != nil {
+			return err
+		}
+		return render(c, http.StatusOK, facetLists(v))
+	}
 	list, err := s.runs.ListRuns(ctx, &pb.ListRunsRequest{
 		Project: v.project, Query: v.wholeSearch(), OrderBy: v.order(), PageSize: runsPerPage, PageToken: c.QueryParam("page"),
 	})
@@ -110,14 +117,15 @@ func (s *server) listRuns(c echo.Context) error {
 	case hasNoRuns:
 		return render(c, http.StatusOK, setupPage(v.site, newSetup(s.OTLPEndpoint, v.project, s.Gate.Required())))
 	}
-	if err := s.loadFilters(ctx, &v); err != nil {
+	if err := s.loadFilters(ctx, &v, c.QueryParam("seen") != ""); err != nil {
 		return err
 	}
 	return render(c, http.StatusOK, listPage(v))
 }
 
-func (s *server) loadFilters(ctx context.Context, v *listView) error {
-	v.verdicts, v.facets = map[string]int32{}, map[string][]*pb.Facet{}
+// loadFilters leaves out the facets, which take longest, unless nobody is waiting. The page then asks for them.
+func (s *server) loadFilters(ctx context.Context, v *listView, isRefresh bool) error {
+	v.verdicts = map[string]int32{}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error {
 		counted, err := s.insights.ListFacets(ctx, &pb.ListFacetsRequest{Project: v.project, Query: v.searchWith(""), Fields: []string{"verdict"}})
@@ -127,23 +135,28 @@ func (s *server) loadFilters(ctx context.Context, v *listView) error {
 		}
 		return err
 	})
-	group.Go(func() error {
-		request := &pb.ListFacetsRequest{Project: v.project, Query: v.wholeSearch(), Limit: valuesOfFacet}
-		for _, field := range facetFields {
-			request.Fields = append(request.Fields, field.value)
-		}
-		counted, err := s.insights.ListFacets(ctx, request)
-		for _, f := range counted.GetFacets() {
-			v.facets[f.GetField()] = append(v.facets[f.GetField()], f)
-		}
-		return err
-	})
+	if isRefresh {
+		group.Go(func() error { return s.loadFacets(ctx, v) })
+	}
 	group.Go(func() error {
 		saved, err := s.insights.ListViews(ctx, &pb.ListViewsRequest{Project: v.project})
 		v.views = saved.GetViews()
 		return err
 	})
 	return group.Wait()
+}
+
+func (s *server) loadFacets(ctx context.Context, v *listView) error {
+	request := &pb.ListFacetsRequest{Project: v.project, Query: v.wholeSearch(), Limit: valuesOfFacet}
+	for _, field := range facetFields {
+		request.Fields = append(request.Fields, field.value)
+	}
+	counted, err := s.insights.ListFacets(ctx, request)
+	v.facets = map[string][]*pb.Facet{}
+	for _, f := range counted.GetFacets() {
+		v.facets[f.GetField()] = append(v.facets[f.GetField()], f)
+	}
+	return err
 }
 
 func (s *server) saveView(c echo.Context) error {

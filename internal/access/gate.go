@@ -62,8 +62,13 @@ func (g *Gate) Required() bool { return g.options.Required }
 
 // caller is where a request came from, and who that turns out to be.
 type caller struct {
-	address  string
-	identify func() (Identity, error)
+	address      string
+	key, session string
+	identify     func() (Identity, error)
+}
+
+func (g *Gate) newCaller(ctx context.Context, address, key, session string) caller {
+	return caller{address, key, session, sync.OnceValues(func() (Identity, error) { return g.identify(ctx, address, key, session) })}
 }
 
 type callerKey struct{}
@@ -72,9 +77,7 @@ type callerKey struct{}
 func (g *Gate) Identifying(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		ctx := r.Context()
-		from := caller{r.RemoteAddr, sync.OnceValues(func() (Identity, error) {
-			return g.identify(ctx, r.RemoteAddr, keyIn(r.Header), g.cookie(r, sessionCookie))
-		})}
+		from := g.newCaller(ctx, r.RemoteAddr, keyIn(r.Header), g.cookie(r, sessionCookie))
 		next.ServeHTTP(w, r.WithContext(context.WithValue(ctx, callerKey{}, from)))
 	})
 }
@@ -98,7 +101,18 @@ func (g *Gate) callerOf(ctx context.Context) caller {
 	if from, isKnown := peer.FromContext(ctx); isKnown {
 		address = from.Addr.String()
 	}
-	return caller{address, func() (Identity, error) { return g.identify(ctx, address, keyIn(header), "") }}
+	return g.newCaller(ctx, address, keyIn(header), "")
+}
+
+// PassOn gives a request to another process the key or the session of the caller in its context.
+func (g *Gate) PassOn(r *http.Request) {
+	from := g.callerOf(r.Context())
+	if r.Header.Del("Cookie"); from.key != "" {
+		r.Header.Set(keyHeaders[0], from.key)
+	} else if from.session != "" {
+		// The cookie's name depends on whether that process takes the request for a secure one.
+		r.Header.Set("Cookie", sessionCookie+"="+from.session+"; "+securePrefix+sessionCookie+"="+from.session)
+	}
 }
 
 // keyHeaders are where LangSmith's and Phoenix's clients, among others, put a key.

@@ -25,9 +25,11 @@ func (g *Gate) isSecure(r *http.Request) bool {
 }
 
 // cookieName has the prefix with which a browser keeps other hosts from setting the cookie, where it can.
+const securePrefix = "__Host-"
+
 func (g *Gate) cookieName(r *http.Request, name string) string {
 	if g.isSecure(r) {
-		return "__Host-" + name
+		return securePrefix + name
 	}
 	return name
 }

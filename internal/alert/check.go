@@ -81,7 +81,7 @@ func (r *Rule) group(ctx context.Context, s *store.Store, selection string) (sto
 	if r.Tool != "" {
 		fields = []string{"tool"}
 	}
-	groups, err := s.Measure(ctx, query, fields, 0, mostNames)
+	groups, err := s.Measure(ctx, query, store.Grouping{Fields: fields, Limit: mostNames, SkipExamples: true})
 	if i := slices.IndexFunc(groups, func(g store.Group) bool { return r.Tool == "" || strings.EqualFold(g.Keys[0], r.Tool) }); i >= 0 {
 		return groups[i], err
 	}

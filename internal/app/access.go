@@ -35,7 +35,7 @@ func (p *process) checkAccess() (err error) {
 
 func (p *process) startAccess(ctx context.Context) error {
 	p.gate.Open(p.store)
-	if p.dashboard == nil || p.temporary {
+	if !p.keepsHouse() {
 		return nil
 	}
 	if keys, _ := p.gate.Keys(ctx, access.AllProjects); !p.gate.Required() && (len(keys) > 0 || p.Access.AdminKey != "") {

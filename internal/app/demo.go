@@ -60,7 +60,7 @@ func (p *process) awaitSettling(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
 	for {
-		due, err := p.store.Due(ctx, store.DueQuery{Now: time.Now(), IdleTimeout: p.IdleTimeout, Limit: 1})
+		due, _, err := p.store.Due(ctx, store.DueQuery{Now: time.Now(), IdleTimeout: p.IdleTimeout, Limit: 1})
 		if err != nil || len(due) == 0 {
 			return
 		}

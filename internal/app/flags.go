@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/url"
 	"os"
 	"os/signal"
 	"syscall"
@@ -14,10 +15,15 @@ import (
 	"github.com/alecthomas/kong"
 )
 
+var ballast []byte //nolint:unused // Only its size counts.
+
 // Main parses the command line into cli and runs the chosen command until it ends or is
 // interrupted. Every flag is also the variable BACKSTEP_<NAME>. It does not return.
 func Main(name, description string, cli any) {
 	const couldNotRun = 2
+	// The heap is small and turns over fast. Pages that are never touched take no memory, and make the
+	// collector wait for 64 MiB more of garbage.
+	ballast = make([]byte, 64<<20)
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	// After the first signal, a second one ends the process at once.
 	context.AfterFunc(ctx, stop)
@@ -75,7 +81,7 @@ func (c *Serve) Run(ctx context.Context) error {
 type Collector struct {
 	ClickHouse string `name:"clickhouse" required:"" placeholder:"DSN" help:"The ClickHouse server, 26.3 or newer."`
 	HTTPAddr   string `name:"http-addr" default:"127.0.0.1:7422" help:"Address for health checks and metrics."`
-	Shard      shard  `default:"0/1" placeholder:"I/N" help:"Settle share I of N, from 0. Every share needs a running collector."`
+	Shard      shard  `default:"0/1" placeholder:"I/N" help:"Settle share I of N, from 0. Every share needs a running collector; with none, this one only receives."`
 
 	Common commonFlags `embed:""`
 	Ingest ingestFlags `embed:""`
@@ -88,7 +94,8 @@ func (c *Collector) Run(ctx context.Context) error {
 
 // UI is the command that only serves the dashboard, the API and replays.
 type UI struct {
-	ClickHouse string `name:"clickhouse" required:"" placeholder:"DSN" help:"The ClickHouse server, 26.3 or newer."`
+	ClickHouse  string   `name:"clickhouse" required:"" placeholder:"DSN" help:"The ClickHouse server, 26.3 or newer."`
+	Coordinator *url.URL `placeholder:"URL" help:"The HTTP address of the one UI process that runs replays, alerts and sweeps. That one is started without this."`
 
 	Common    commonFlags    `embed:""`
 	Dashboard dashboardFlags `embed:""`
@@ -96,16 +103,25 @@ type UI struct {
 
 // Run serves until ctx ends.
 func (c *UI) Run(ctx context.Context) error {
-	return run(ctx, roles{commonFlags: c.Common, dsn: c.ClickHouse, httpAddr: c.Dashboard.HTTPAddr, dashboard: &c.Dashboard})
+	if u := c.Coordinator; u != nil && (u.Scheme != "http" && u.Scheme != "https" || u.Host == "") {
+		return fmt.Errorf("--coordinator is %q; give a URL such as http://coordinator:7420", u.Redacted())
+	}
+	return run(ctx, roles{commonFlags: c.Common, dsn: c.ClickHouse, httpAddr: c.Dashboard.HTTPAddr, dashboard: &c.Dashboard, coordinator: c.Coordinator})
 }
 
-// shard is one of several equal shares of the traces.
-type shard struct{ index, count int }
+// shard is one of several equal shares of the traces. The zero value is all of them.
+type shard struct {
+	index, count int
+	none         bool
+}
 
 func (s *shard) UnmarshalText(text []byte) error {
+	if s.none = string(text) == "none"; s.none {
+		return nil
+	}
 	_, err := fmt.Sscanf(string(text)+"\n", "%d/%d\n", &s.index, &s.count)
 	if err != nil || s.index < 0 || s.index >= s.count {
-		return fmt.Errorf("%q is not I/N with I from 0 to N-1, such as 0/2", text)
+		return fmt.Errorf("%q is not I/N with I from 0 to N-1, such as 0/2, or none", text)
 	}
 	return nil
 }

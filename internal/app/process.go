@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"net/url"
 	"os"
 	"slices"
 	"sync"
@@ -44,7 +45,12 @@ type roles struct {
 	demo              bool
 	// temporary is set for the server of one experiment, which raises no alert.
 	temporary bool
+	// coordinator is set for a dashboard that is not the coordinator itself.
+	coordinator *url.URL
 }
+
+// keepsHouse reports whether the process is the one that sweeps and raises alerts.
+func (r *roles) keepsHouse() bool { return r.dashboard != nil && r.coordinator == nil && !r.temporary }
 
 // process is a running Backstep.
 type process struct {
@@ -171,10 +177,14 @@ func (p *process) start(ctx context.Context) error {
 		}
 	}
 	routes := p.operationsRoutes()
-	if p.ingest != nil {
-		p.startIngest(ctx)
+	if p.ingest != nil && !p.shard.none {
+		p.startSettler(ctx)
 	} else {
 		p.startReceiver()
+	}
+	if p.ingest != nil {
+		p.serveHTTP(p.listeners.otlpHTTP, p.receiver)
+		p.serveGRPC(p.listeners.otlpGRPC, p.receiver.GRPCServer(p.grpcOptions()...))
 	}
 	if p.demo {
 		if err := p.startDemo(ctx); err != nil {
@@ -205,24 +215,23 @@ func (p *process) assemble(t *dialect.Trace, idle bool, policy *grading.Policy) 
 	return run
 }
 
-func (p *process) startIngest(ctx context.Context) {
+// startSettler starts the receiver too, since each must know the other.
+func (p *process) startSettler(ctx context.Context) {
 	settler := settle.New(p.store, settle.Options{
 		IdleTimeout: p.IdleTimeout, Shard: p.shard.index, Shards: p.shard.count, Logger: p.logger, Registerer: p.metrics,
+		IngestIsBusy: func() bool { return p.receiver.Busy() },
 		Judge: func(t *store.Trace, idle bool) (*trajectory.Run, grading.Report) {
 			run := p.assemble(&t.Trace, idle, p.policy)
 			return run, t.Grade(run, grading.Options{Policy: p.policy})
 		},
 	})
 	p.wakeSettler = settler.Wake
+	p.startReceiver()
 	p.inBackground(func() {
 		if err := settler.Run(ctx); err != nil {
 			p.fail(err)
 		}
 	})
-
-	p.startReceiver()
-	p.serveHTTP(p.listeners.otlpHTTP, p.receiver)
-	p.serveGRPC(p.listeners.otlpGRPC, p.receiver.GRPCServer(p.grpcOptions()...))
 }
 
 // startReceiver is for every role, since imports come to the dashboard's address.
@@ -240,6 +249,7 @@ func (p *process) startDashboard(ctx context.Context, routes *http.ServeMux) err
 	options := api.Options{
 		Store: p.store, Gate: p.gate, Policy: p.policy, Assemble: p.assemble, Price: p.prices.Apply, IdleTimeout: p.IdleTimeout,
 		Replay: p.replayConfig, Judge: p.judge, DemoProject: demoProject, Alerts: p.alerts, OnCommit: p.wakeSettler, Logger: p.logger,
+		Coordinator: p.coordinator,
 	}
 	if p.demo {
 		options.FallbackProject = demoProject
@@ -251,7 +261,7 @@ func (p *process) startDashboard(ctx context.Context, routes *http.ServeMux) err
 		return err
 	}
 	p.onStop(services.Close)
-	if !p.temporary {
+	if p.keepsHouse() {
 		p.inBackground(func() { p.alerts.Run(ctx, p.store, p.redactor, urlOf(p.listeners.http), p.logger) })
 	}
 	rest, err := services.Handler(ctx)

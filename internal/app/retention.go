@@ -81,7 +81,7 @@ func parseDays(key, given string) (int, error) {
 
 // startRetention runs once the store is migrated. Only the coordinator sweeps.
 func (p *process) startRetention(ctx context.Context) error {
-	if p.dashboard != nil && !p.temporary {
+	if p.keepsHouse() {
 		p.inBackground(func() { p.sweep(ctx) })
 	}
 	return nil

@@ -5,6 +5,7 @@ package canon
 import (
 	"encoding/json"
 	"errors"
+	"github.com/tidwall/gjson"
 	"io"
 	"maps"
 	"slices"
@@ -27,6 +28,15 @@ func Parse(text string) (any, error) {
 		return nil, errors.New("more text follows the first value")
 	}
 	return value, nil
+}
+
+// Valid is [json.Valid]. gjson is several times as fast, but recurses without limit, so it gets only
+// texts that are too short to pass the other's limit of 10,000 levels.
+func Valid(text string) bool {
+	if len(text) <= 20_000 {
+		return gjson.Valid(text)
+	}
+	return json.Valid([]byte(text))
 }
 
 // ParseArguments is Parse for a tool call's arguments, where models write nothing to mean {}.

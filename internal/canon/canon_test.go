@@ -1,6 +1,9 @@
 package canon
 
-import "testing"
+import (
+	"strings"
+	"testing"
+)
 
 func TestTextComparesByValue(t *testing.T) {
 	check := func(a, b string, equal bool) {
@@ -31,5 +34,11 @@ func TestCallTakesEmptyArgumentsAsAnEmptyObject(t *testing.T) {
 	}
 	if Call("f", nil) == Call("f", new("{}")) {
 		t.Error("unknown arguments equal {}")
+	}
+}
+
+func TestValidRefusesDeepNestingWithoutRecursing(t *testing.T) {
+	if Valid(strings.Repeat("[", 64<<20)) || !Valid(`{"a":"`+strings.Repeat("[", 1<<20)+`"}`) || Valid(`{"a":1`) {
+		t.Error("a text was misjudged")
 	}
 }

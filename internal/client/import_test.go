@@ -45,9 +45,9 @@ func TestARecordThatTheServerRejectsIsNamedAndItsBatchIsImported(t *testing.T) {
 	expect(t, "the result", got.err, errIncomplete)
 	expect(t, "the summary", got.stdout, "Imported 1 run (3 spans) from 1 file, with 1 bad record.\n")
 	expect(t, "the report", got.stderr, "(standard input):3: 1 of 1 spans were rejected, the first because the span id is missing or all zeros\n")
-	records, err := b.store.Records(t.Context(), "default", [16]byte{15: 0xaa})
+	stored, err := b.store.Trace(t.Context(), "default", [16]byte{15: 0xaa})
 	must(t, err)
-	expect(t, "the records stored", records, 3)
+	expect(t, "the records stored", stored.Records, 3)
 }
 
 func TestAnImportRetriesWhileTheServerIsBusyButNotForEver(t *testing.T) {

@@ -35,7 +35,7 @@ func TestEachLabelledTranscriptIsOneRunWithTheStepsAndGradesOfTheGradeRoute(t *t
 	b := newBackend(t)
 	files, _ := filepath.Glob(filepath.Join(labelled.Dir(t), "*.jsonl.gz"))
 	b.importing("", files...).succeeded(t)
-	pending, err := b.store.Due(t.Context(), store.DueQuery{Now: time.Now().Add(time.Hour), IdleTimeout: time.Second, Limit: 1000})
+	pending, _, err := b.store.Due(t.Context(), store.DueQuery{Now: time.Now().Add(time.Hour), IdleTimeout: time.Second, Limit: 1000})
 	must(t, err)
 	expect(t, "the count of runs", len(pending), 475)
 	keys := make([]store.TraceKey, len(pending))

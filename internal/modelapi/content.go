@@ -2,6 +2,7 @@ package modelapi
 
 import (
 	"cmp"
+	"github.com/backstep-dev/backstep/internal/canon"
 	"strings"
 
 	"github.com/tidwall/gjson"
@@ -67,7 +68,7 @@ func (w *writer) loseMedia(m media, role trajectory.Role) {
 // resultBlocks returns the content blocks that a result came in, or nil to send it as text.
 func (w *writer) resultBlocks(r result) []trajectory.Part {
 	blocks := note(r.Extra, "$blocks")
-	if blocks.Type == gjson.True && gjson.Valid(r.Content) && gjson.Parse(r.Content).IsArray() {
+	if blocks.Type == gjson.True && canon.Valid(r.Content) && gjson.Parse(r.Content).IsArray() {
 		return append([]trajectory.Part{}, dialect.ReadContent(r.Content)...)
 	}
 	if !blocks.IsArray() || !w.native {

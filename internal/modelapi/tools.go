@@ -2,6 +2,7 @@ package modelapi
 
 import (
 	"encoding/json"
+	"github.com/backstep-dev/backstep/internal/canon"
 	"maps"
 	"regexp"
 	"slices"
@@ -71,7 +72,7 @@ func (w *writer) function(tool trajectory.Tool, extra fields) object {
 		}
 	}
 	var schema any
-	if gjson.Valid(tool.Schema) && gjson.Parse(tool.Schema).IsObject() {
+	if canon.Valid(tool.Schema) && gjson.Parse(tool.Schema).IsObject() {
 		schema = json.RawMessage(tool.Schema)
 	} else if tool.Schema != "" {
 		w.lose("The schema of %s is left out, since it is not a JSON object.", name(tool.Name))

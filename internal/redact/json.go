@@ -1,12 +1,11 @@
 package redact
 
 import (
+	"github.com/backstep-dev/backstep/internal/canon"
 	"strconv"
 	"strings"
 	"unicode/utf16"
 	"unicode/utf8"
-
-	"github.com/tidwall/gjson"
 )
 
 // maxNesting keeps the validator, which recurses, within its stack. Deeper JSON is searched as prose.
@@ -31,7 +30,7 @@ func isJSON(text string) bool {
 			}
 		}
 	}
-	return gjson.Valid(text)
+	return canon.Valid(text)
 }
 
 // stringEnd returns the place of the quote that closes the one at open, or the text's length.

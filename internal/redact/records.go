@@ -73,6 +73,7 @@ func (r *rules) keeps(key string) bool {
 }
 
 func (s *scanner) span(span ptrace.Span) {
+	s.trace = span.TraceID()
 	span.SetName(s.redact("", span.Name()))
 	span.Status().SetMessage(s.redact("", span.Status().Message()))
 	span.TraceState().FromRaw(s.redact("", span.TraceState().AsRaw()))
@@ -88,6 +89,7 @@ func (s *scanner) span(span ptrace.Span) {
 }
 
 func (s *scanner) log(record plog.LogRecord) {
+	s.trace = record.TraceID()
 	record.SetEventName(s.redact("", record.EventName()))
 	s.attributes(record.Attributes())
 	s.value("", record.Body())

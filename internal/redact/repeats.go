@@ -1,6 +1,16 @@
 package redact
 
-import "strings"
+import (
+	"strings"
+
+	"go.opentelemetry.io/collector/pdata/pcommon"
+)
+
+type pastKey struct {
+	trace pcommon.TraceID
+	// start stands in for the trace, to find another agent of the same kind.
+	key, start string
+}
 
 // pastValue is an attribute's value in an earlier record of the request.
 type pastValue struct {
@@ -16,10 +26,17 @@ func (s *scanner) redactRepeated(key, text string) string {
 	if len(text) < 2*block {
 		return s.redact(key, text)
 	}
-	last, same := s.last[key], 0
+	// Many agents may share a request. The first record of each has at least the others' instructions.
+	own, others := pastKey{trace: s.trace, key: key}, pastKey{key: key, start: text[:2*block]}
+	last, found := s.last[own]
+	if !found {
+		last = s.last[others]
+	}
 	if last.text == text {
+		s.last[own] = last
 		return last.redacted
 	}
+	same := 0
 	for last.clean && same+block <= min(len(last.text), len(text)) && last.text[same:same+block] == text[same:same+block] {
 		same += block
 	}
@@ -29,8 +46,8 @@ func (s *scanner) redactRepeated(key, text string) string {
 		now.redacted = s.redact(key, text)
 	}
 	if s.last == nil {
-		s.last = map[string]pastValue{}
+		s.last = map[pastKey]pastValue{}
 	}
-	s.last[key] = now
+	s.last[own], s.last[others] = now, now
 	return now.redacted
 }

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"go.opentelemetry.io/collector/pdata/pcommon"
+
 	"github.com/backstep-dev/backstep/internal/redact/secret"
 	"github.com/backstep-dev/backstep/internal/redact/token"
 )
@@ -27,8 +29,9 @@ type scanner struct {
 	*rules
 	token func(kind, value string) string
 	seen  map[quotedText][]edit
-	// last holds the latest long value of each attribute.
-	last map[string]pastValue
+	// last holds the latest long value of each attribute, and trace is that of the record at hand.
+	last  map[pastKey]pastValue
+	trace pcommon.TraceID
 	// overflow is set once the text at hand has passed maxValues.
 	overflow bool
 }

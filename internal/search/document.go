@@ -2,6 +2,7 @@ package search
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/tidwall/gjson"
@@ -130,9 +131,12 @@ func (x *indexer) step(s *trajectory.Step) {
 // flattenedContent matches the keys under which emitters spell out a prompt, which is searched as text.
 var flattenedContent = regexp.MustCompile(`^(?:llm|gen_ai|retrieval|embedding|reranker)\.[a-z_.]+\.\d+\.`)
 
+// wholeContent is searched as text too.
+var wholeContent = []string{"gen_ai.input.messages", "gen_ai.output.messages", "gen_ai.tool.call.arguments", "gen_ai.tool.call.result"}
+
 func (x *indexer) attributes(prefix string, attributes pcommon.Map) {
 	for key, value := range attributes.All() {
-		if !strings.ContainsAny(key, "0123456789") || !flattenedContent.MatchString(key) {
+		if !slices.Contains(wholeContent, key) && (!strings.ContainsAny(key, "0123456789") || !flattenedContent.MatchString(key)) {
 			x.attribute(prefix+key, value)
 		}
 	}

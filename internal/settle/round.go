@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"runtime"
 	"runtime/debug"
 	"slices"
 	"time"
@@ -17,7 +18,7 @@ import (
 )
 
 const (
-	roundTraces = 1000
+	roundTraces = 10_000
 	postponeFor = 5 * time.Second
 
 	// A finished run below both sizes is cheap enough to settle again for every late span.
@@ -25,64 +26,95 @@ const (
 	largeBytes   = 16 << 20
 
 	// mostHeldBytes bounds the search documents that wait for the end of a round.
-	mostHeldBytes = 64 << 20
+	mostHeldBytes = 4 << 20
+
+	// Grades come first. Runs that go on are listed at a bounded rate, and not while so many wait for a grade.
+	behind            = 500
+	unfinishedPerCore = 25
 )
 
-// round settles the traces that are due, and reports whether more may be waiting.
-func (s *Settler) round(ctx context.Context) (full bool, err error) {
+// round settles the traces that are due, and returns how long to let more gather.
+func (s *Settler) round(ctx context.Context) (gap time.Duration, err error) {
 	now := s.now()
 	maps.DeleteFunc(s.postponed, func(_ store.TraceKey, until time.Time) bool { return !until.After(now) })
 	s.collect()
 	limit := roundTraces + len(s.postponed) + len(s.aside)
-	due, err := s.store.Due(ctx, store.DueQuery{
+	due, ending, err := s.store.Due(ctx, store.DueQuery{
 		Now: now, IdleTimeout: s.options.IdleTimeout, Shard: s.options.Shard, Shards: s.options.Shards, Limit: limit,
 	})
 	if err != nil {
-		return false, err
+		return 0, err
+	}
+	s.backlog.Set(float64(ending))
+	if ending < behind && !s.options.IngestIsBusy() {
+		s.yielded = 0
 	}
 
-	var settlements []store.Settlement
+	work := &roundWork{Settler: s, now: now}
 	toRead := map[store.TraceKey]store.Due{}
 	for _, d := range due {
-		if _, postponed := s.postponed[d.TraceKey]; postponed || s.aside[d.TraceKey] != nil {
-			continue
-		}
-		if d.UpToDate {
-			settlements = append(settlements, store.Settlement{Due: d})
-		} else {
+		switch _, postponed := s.postponed[d.TraceKey]; {
+		case postponed || s.aside[d.TraceKey] != nil:
+		case d.UpToDate:
+			work.settlements = append(work.settlements, store.Settlement{Due: d})
+		case d.Ending || ending < behind && s.unfinished.Allow():
 			toRead[d.TraceKey] = d
 		}
 	}
-	if err := s.divertHuge(ctx, now, due, toRead); err != nil {
-		return false, err
+	if gap = min(roundGap+time.Duration(len(toRead))*gapPerTrace, pollInterval); ending >= behind && len(toRead)+len(work.settlements) > 0 {
+		gap = 0
 	}
-	if len(toRead) > 0 {
-		held := 0
-		var early error
-		err = s.store.Traces(ctx, slices.Collect(maps.Keys(toRead)), func(key store.TraceKey, t *store.Trace, err error) {
-			if err != nil && !isLasting(err) {
-				s.postpone(key, err)
-				return
-			}
-			settled, ok := s.await(ctx, s.grade(now, toRead[key], t, err))
-			if !ok {
-				return
-			}
-			if settlements = append(settlements, settled); settled.Summary != nil {
-				held += settled.Summary.Document.Size()
-			}
-			if held > mostHeldBytes {
-				early, settlements, held = cmp.Or(early, s.write(ctx, settlements)), nil, 0
-			}
-		})
-		if err = cmp.Or(err, early); err != nil {
-			return false, err
+	take := func(d store.Due, t *store.Trace, err error) { work.take(ctx, d, t, err) }
+	if err = s.store.Recent(ctx, toRead, take); err == nil {
+		err = s.divertHuge(ctx, now, due, toRead)
+	}
+	if err == nil && len(toRead) > 0 {
+		err = s.store.Traces(ctx, slices.Collect(maps.Keys(toRead)), func(key store.TraceKey, t *store.Trace, err error) { take(toRead[key], t, err) })
+	}
+	work.awaitAllBut(ctx, 0)
+	work.flush(ctx)
+	return gap, cmp.Or(err, work.failure)
+}
+
+// roundWork grades the traces of one round, as many at once as there are cores.
+type roundWork struct {
+	*Settler
+	now         time.Time
+	underWay    []graded
+	settlements []store.Settlement
+	held        int
+	failure     error
+}
+
+func (w *roundWork) take(ctx context.Context, due store.Due, t *store.Trace, err error) {
+	if err != nil && !isLasting(err) {
+		w.postpone(due.TraceKey, err)
+		return
+	}
+	w.underWay = append(w.underWay, w.grade(w.now, due, t, err))
+	w.awaitAllBut(ctx, runtime.GOMAXPROCS(0))
+}
+
+func (w *roundWork) awaitAllBut(ctx context.Context, latest int) {
+	for len(w.underWay) > latest {
+		settled, ok := w.await(ctx, w.underWay[0])
+		if w.underWay = slices.Delete(w.underWay, 0, 1); !ok {
+			continue
+		}
+		if w.settlements = append(w.settlements, settled); settled.Summary != nil {
+			w.held += settled.Summary.Document.Size()
+		}
+		if w.held > mostHeldBytes {
+			w.flush(ctx)
 		}
 	}
-	if len(settlements) == 0 {
-		return false, nil
+}
+
+func (w *roundWork) flush(ctx context.Context) {
+	if len(w.settlements) > 0 && w.failure == nil {
+		w.failure = w.write(ctx, w.settlements)
 	}
-	return len(due) == limit, s.write(ctx, settlements)
+	w.settlements, w.held = nil, 0
 }
 
 // divertHuge takes the huge traces out of toRead. Those that have been due longest start first.

@@ -8,7 +8,9 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"golang.org/x/time/rate"
 	"log/slog"
+	"runtime"
 	"sync"
 	"time"
 
@@ -24,8 +26,9 @@ const (
 	defaultIdleTimeout = time.Minute
 	pollInterval       = 500 * time.Millisecond
 	// roundGap lets work gather between rounds, each of which has a fixed cost in queries.
-	roundGap   = 100 * time.Millisecond
-	maxBackoff = 10 * time.Second
+	roundGap    = 100 * time.Millisecond
+	gapPerTrace = 5 * time.Millisecond
+	maxBackoff  = 10 * time.Second
 )
 
 // Options configure [New]. Only Judge is required.
@@ -36,6 +39,8 @@ type Options struct {
 	Shard, Shards int
 	Logger        *slog.Logger
 	Registerer    prometheus.Registerer
+	// IngestIsBusy reports whether requests are queuing up in this process.
+	IngestIsBusy func() bool
 	// Judge assembles and grades a trace that has at least one span. idle says that the trace has
 	// been silent for IdleTimeout. It is called for several traces at once, and may outlast [Settler.Run].
 	Judge func(t *store.Trace, idle bool) (*trajectory.Run, grading.Report)
@@ -54,9 +59,14 @@ type Settler struct {
 	huge, slow            chan struct{}
 	working               sync.WaitGroup
 	slowAfter, gradeLimit time.Duration
+	// unfinished limits the summaries of runs that go on.
+	unfinished *rate.Limiter
+	// yielded is how long it has stood back for ingest since it was last up to date.
+	yielded time.Duration
 
 	settled  *prometheus.CounterVec
 	failures prometheus.Counter
+	backlog  prometheus.Gauge
 	delay    prometheus.Histogram
 }
 
@@ -65,11 +75,19 @@ func New(s *store.Store, o Options) *Settler {
 	o.IdleTimeout = cmp.Or(o.IdleTimeout, defaultIdleTimeout)
 	o.Shards = cmp.Or(o.Shards, 1)
 	o.Logger = cmp.Or(o.Logger, slog.Default())
+	if o.IngestIsBusy == nil {
+		o.IngestIsBusy = func() bool { return false }
+	}
+	// With several shards, few of the traces that this process commits are its own.
+	if o.Shards == 1 {
+		s.KeepRecent()
+	}
 	metrics := promauto.With(o.Registerer)
 	settler := &Settler{
 		store: s, options: o, wake: make(chan struct{}, 1), now: time.Now, postponed: map[store.TraceKey]time.Time{},
 		aside: map[store.TraceKey]chan error{}, huge: make(chan struct{}, hugeAtOnce), slow: make(chan struct{}, slowAtOnce),
-		slowAfter: slowAfter, gradeLimit: gradeLimit,
+		slowAfter: slowAfter, gradeLimit: gradeLimit, unfinished: rate.NewLimiter(rate.Limit(unfinishedPerCore*runtime.GOMAXPROCS(0)), behind),
+		backlog: metrics.NewGauge(prometheus.GaugeOpts{Name: "backstep_settle_backlog_runs", Help: "Runs that had ended and waited for their grades, at the last round."}),
 		settled: metrics.NewCounterVec(prometheus.CounterOpts{
 			Name: "backstep_settle_runs_total", Help: "Summaries written, by the run's verdict, or running.",
 		}, []string{"result"}),
@@ -106,7 +124,8 @@ func (s *Settler) Run(ctx context.Context) error {
 	defer s.working.Wait()
 	var backoff time.Duration
 	for {
-		full, err := s.round(ctx)
+		s.yield(ctx)
+		gap, err := s.round(ctx)
 		if ctx.Err() != nil {
 			return nil // Being told to stop is no failure.
 		}
@@ -118,10 +137,18 @@ func (s *Settler) Run(ctx context.Context) error {
 			continue
 		}
 		backoff = 0
-		if !full {
-			wait(ctx, roundGap, nil)
-			wait(ctx, pollInterval-roundGap, s.wake)
+		if gap > 0 {
+			wait(ctx, gap, nil)
+			wait(ctx, pollInterval-gap, s.wake)
 		}
+	}
+}
+
+// yield leaves the machine to ingest in a burst: an exporter that is kept waiting drops spans, and grades can wait.
+func (s *Settler) yield(ctx context.Context) {
+	const step, longest = 20 * time.Millisecond, 15 * time.Second
+	for ; s.yielded < longest && s.options.IngestIsBusy(); s.yielded += step {
+		wait(ctx, step, nil)
 	}
 }
 

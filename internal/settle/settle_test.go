@@ -133,7 +133,7 @@ func (f *fixture) wantRun(spanCount int, finished bool, judged int) {
 
 func (f *fixture) wantNothingPending() {
 	f.Helper()
-	due, err := f.store.Due(f.Context(), store.DueQuery{Now: time.Now().Add(time.Hour), Limit: 10})
+	due, _, err := f.store.Due(f.Context(), store.DueQuery{Now: time.Now().Add(time.Hour), Limit: 10})
 	if err != nil || len(due) > 0 {
 		f.Fatalf("still pending: %+v (%v)", due, err)
 	}

@@ -1,7 +1,7 @@
 // Package testengine gives each test its own database on real ClickHouse.
 //
 // A test binary shares one embedded engine, started on first use. If BACKSTEP_TEST_CLICKHOUSE
-// holds a DSN, that server is used instead.
+// holds a DSN, that server or cluster is used instead. If it is "cluster", two engines are started as shards.
 package testengine
 
 import (
@@ -14,9 +14,6 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
-
-	"github.com/ClickHouse/clickhouse-go/v2"
 
 	"github.com/backstep-dev/backstep/store/embedded"
 )
@@ -24,12 +21,19 @@ import (
 const (
 	nativeVariable = "BACKSTEP_TEST_CLICKHOUSE"
 	httpVariable   = "BACKSTEP_TEST_CLICKHOUSE_HTTP"
+	databasePrefix = "test_"
 )
 
 var (
 	inMain bool
 	dir    string
 	engine *embedded.Engine
+
+	sharedCluster *Cluster
+	startCluster  = sync.OnceValue(func() (err error) {
+		sharedCluster, err = StartCluster(context.Background(), 2, "")
+		return err
+	})
 
 	start = sync.OnceValue(func() (err error) {
 		if !inMain {
@@ -55,6 +59,9 @@ func Main(m *testing.M) {
 	if engine != nil {
 		err = engine.Close()
 	}
+	if sharedCluster != nil {
+		err = errors.Join(err, sharedCluster.Close())
+	}
 	if err = errors.Join(err, os.RemoveAll(dir)); err != nil {
 		fmt.Fprintln(os.Stderr, "stop the test engine:", err)
 		status = 1
@@ -65,11 +72,21 @@ func Main(m *testing.M) {
 // DSN names a database that does not exist yet and is dropped when the test ends.
 func DSN(t testing.TB) string {
 	t.Helper()
-	if server := os.Getenv(nativeVariable); server != "" {
+	switch server := os.Getenv(nativeVariable); server {
+	case "":
+		return freshDatabase(t, shared(t).DSN())
+	case "cluster":
+		if err := startCluster(); err != nil {
+			t.Fatalf("start the test cluster: %v", err)
+		}
+		return freshDatabase(t, sharedCluster.DSN(0))
+	default:
 		return freshDatabase(t, server)
 	}
-	return freshDatabase(t, shared(t).DSN())
 }
+
+// IsOutside reports whether the tests were told to use something other than one embedded engine.
+func IsOutside() bool { return os.Getenv(nativeVariable) != "" }
 
 // HTTPDSN is like DSN, over HTTP. An outside server's HTTP address cannot be told from its native
 // one, so the test is skipped unless BACKSTEP_TEST_CLICKHOUSE_HTTP gives it.
@@ -78,7 +95,7 @@ func HTTPDSN(t testing.TB) string {
 	if server := os.Getenv(httpVariable); server != "" {
 		return freshDatabase(t, server)
 	}
-	if os.Getenv(nativeVariable) != "" {
+	if IsOutside() {
 		t.Skipf("%s is set: set %s to that server's HTTP DSN to run this test", nativeVariable, httpVariable)
 	}
 	return freshDatabase(t, shared(t).HTTPDSN())
@@ -98,9 +115,9 @@ func freshDatabase(t testing.TB, server string) string {
 	if err != nil {
 		t.Fatalf("parse the test server's DSN: %v", errors.Unwrap(err)) // the outer error quotes the password
 	}
-	name := "test_" + strings.ToLower(rand.Text())
+	name := databasePrefix + strings.ToLower(rand.Text())
 	t.Cleanup(func() {
-		if err := drop(server, name); err != nil {
+		if err := OnEachServer(server, "DROP DATABASE IF EXISTS "+name+" SYNC", "DROP DATABASE IF EXISTS "+name+"_shard SYNC"); err != nil {
 			t.Errorf("drop database %s: %v", name, err)
 		}
 	})
@@ -109,19 +126,4 @@ func freshDatabase(t testing.TB, server string) string {
 	query.Del("database")
 	u.Path, u.RawQuery = "/"+name, query.Encode()
 	return u.String()
-}
-
-func drop(server, database string) error {
-	options, err := clickhouse.ParseDSN(server)
-	if err != nil {
-		return err
-	}
-	conn, err := clickhouse.Open(options)
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
-	defer cancel()
-	return conn.Exec(ctx, "DROP DATABASE IF EXISTS "+database+" SYNC")
 }

@@ -54,6 +54,8 @@ type Options struct {
 	// Schema is the version of the tables that the caller keeps. A folder that has been opened with
 	// a later one, or by a later engine, is refused before anything in it is touched.
 	Schema int
+	// Port is that of the native protocol, for an engine that others must find. Zero means a free one.
+	Port int
 	// Progress shows the fetching of the library. Nil shows nothing.
 	Progress io.Writer
 	// Logger records restarts and disk failures. Nil means slog.Default.
@@ -126,7 +128,7 @@ func Start(ctx context.Context, o Options) (_ *Engine, err error) {
 	if err := e.folder.configure(o, e.password); err != nil {
 		return nil, fmt.Errorf("configure the engine: %w", err)
 	}
-	if e.current, err = e.launch(ctx, ports{}); err != nil {
+	if e.current, err = e.launch(ctx, ports{native: o.Port}); err != nil {
 		return nil, err
 	}
 	e.ports = e.current.ports

@@ -1,5 +1,6 @@
 -- +goose NO TRANSACTION
 -- Every statement may run twice: ClickHouse has no lock to keep two processes from migrating at once.
+-- The large tables merge ten parts at a time and keep no statistics, since merging is most of ClickHouse's work.
 
 -- +goose Up
 CREATE TABLE IF NOT EXISTS content (
@@ -7,11 +8,11 @@ CREATE TABLE IF NOT EXISTS content (
     trace_id FixedString(16),
     day      Date,
     hash     FixedString(16) CODEC(NONE),
-    body     String CODEC(ZSTD(1))
+    body     String CODEC(ZSTD(3))
 ) ENGINE = ReplacingMergeTree
 PARTITION BY day
 ORDER BY (project, trace_id, hash)
-SETTINGS index_granularity = 1024;
+SETTINGS index_granularity = 2048, max_compress_block_size = 2097152, merge_selector_base = 10, auto_statistics_types = '';
 
 -- earliness makes a merge keep the first receipt of a record that was sent again.
 CREATE TABLE IF NOT EXISTS spans (
@@ -23,11 +24,11 @@ CREATE TABLE IF NOT EXISTS spans (
     earliness UInt64 MATERIALIZED bitNot(toUInt64(toUnixTimestamp64Micro(received))) CODEC(ZSTD(1)),
     emitter   FixedString(16),
     size      UInt64 CODEC(T64, LZ4),
-    body      String CODEC(ZSTD(1))
+    body      String CODEC(ZSTD(3))
 ) ENGINE = ReplacingMergeTree(earliness)
 PARTITION BY toDate(received)
 ORDER BY (project, trace_id, span_id, hash)
-SETTINGS index_granularity = 1024;
+SETTINGS index_granularity = 1024, merge_selector_base = 10, auto_statistics_types = '';
 
 CREATE TABLE IF NOT EXISTS logs (
     project   LowCardinality(String),
@@ -38,13 +39,13 @@ CREATE TABLE IF NOT EXISTS logs (
     earliness UInt64 MATERIALIZED bitNot(toUInt64(toUnixTimestamp64Micro(received))) CODEC(ZSTD(1)),
     emitter   FixedString(16),
     size      UInt64 CODEC(T64, LZ4),
-    body      String CODEC(ZSTD(1)),
+    body      String CODEC(ZSTD(3)),
     request   UInt64,
     position  UInt32
 ) ENGINE = ReplacingMergeTree(earliness)
 PARTITION BY toDate(received)
 ORDER BY (project, trace_id, span_id, hash)
-SETTINGS index_granularity = 1024;
+SETTINGS index_granularity = 1024, merge_selector_base = 10, auto_statistics_types = '';
 
 -- A row with a hold_until is a timer that the settler left. Any other is a batch to be settled.
 -- A row that cancels another repeats its other columns, since a merge keeps either's.
@@ -57,8 +58,10 @@ CREATE TABLE IF NOT EXISTS pending (
     hold_until Int64 COMMENT 'Unix microseconds',
     finished   Bool  COMMENT 'the batch has a parentless span, or the timer is for a finished run'
 ) ENGINE = SummingMergeTree(sign)
-ORDER BY (project, trace_id, batch);
+ORDER BY (project, trace_id, batch)
+SETTINGS auto_statistics_types = '';
 
+-- A past day is merged into one part, in which FINAL has nothing to do.
 CREATE TABLE IF NOT EXISTS runs (
     project            LowCardinality(String),
     trace_id           FixedString(16),
@@ -96,25 +99,29 @@ CREATE TABLE IF NOT EXISTS runs (
     parent_step_id     String,
     replay_id          String,
     replay_mode        LowCardinality(String),
-    models             Array(LowCardinality(String)),
-    tools              Array(LowCardinality(String)),
+    models             Array(LowCardinality(String)) COMMENT 'those that answered, and then those that were only asked for',
+    models_answered    UInt16,
     codes              Array(LowCardinality(String)) COMMENT 'of findings of any severity',
-    asked_models       Array(LowCardinality(String)),
     routes             Array(LowCardinality(String)),
     prompts            Array(LowCardinality(String)) COMMENT 'NAME@VERSION',
     grades             Array(LowCardinality(String)) COMMENT 'GRADER:VERDICT',
     faults             Array(LowCardinality(String)) COMMENT 'CODE:TOOL of errors and warnings',
-    call_tools         Array(LowCardinality(String)) COMMENT 'with the next two, an entry for each tool call',
-    call_seconds       Array(Float32) COMMENT 'negative if unknown',
-    call_outcomes      Array(LowCardinality(String)),
+    tools              Array(LowCardinality(String)),
+    calls_by_tool      Array(UInt32) COMMENT 'with the next three, an entry for each of tools',
+    outcomes_by_tool   Array(UInt32) COMMENT 'calls whose outcome is known',
+    errors_by_tool     Array(UInt32),
+    seconds_by_tool    Array(Array(Float32)),
+    tool_outcomes      UInt32,
+    tool_errors        UInt32,
     judged             LowCardinality(String) COMMENT 'empty, pass, error, low or split',
     fault_step         String COMMENT 'the step of the first fault, in words',
     verdict            LowCardinality(String),
+    standing           LowCardinality(String) MATERIALIZED if(finished, verdict, 'running'),
     report             String COMMENT 'grading.Report as JSON' CODEC(ZSTD(1))
 ) ENGINE = ReplacingMergeTree(version)
 PARTITION BY toDate(first_received)
 ORDER BY (project, trace_id)
-SETTINGS index_granularity = 1024;
+SETTINGS index_granularity = 1024, auto_statistics_types = '', min_age_to_force_merge_seconds = 3600, min_age_to_force_merge_on_partition_only = 1;
 
 CREATE TABLE IF NOT EXISTS replays (
     project LowCardinality(String),
@@ -133,15 +140,15 @@ CREATE TABLE IF NOT EXISTS documents (
     trace_id         FixedString(16),
     version          UInt64,
     day              Date COMMENT 'of first receipt',
-    words            String CODEC(ZSTD(1)),
+    words            String CODEC(ZSTD(3)),
     attribute_keys   Array(LowCardinality(String)),
-    attribute_values Array(String) CODEC(ZSTD(1)),
+    attribute_values Array(String) CODEC(ZSTD(3)),
     INDEX by_word words TYPE text(tokenizer = splitByNonAlpha),
     INDEX by_value attribute_values TYPE bloom_filter GRANULARITY 1
 ) ENGINE = ReplacingMergeTree(version)
 PARTITION BY day
 ORDER BY (project, trace_id)
-SETTINGS index_granularity = 256;
+SETTINGS index_granularity = 256, merge_selector_base = 10, auto_statistics_types = '';
 
 CREATE TABLE IF NOT EXISTS labels (
     project       LowCardinality(String),

@@ -57,7 +57,7 @@ func (o Object) JSON() string {
 	if len(o) == 0 {
 		return ""
 	}
-	sorted := o.where(func(f field) bool { return gjson.Valid(f.value.Raw) })
+	sorted := o.where(func(f field) bool { return canon.Valid(f.value.Raw) })
 	slices.SortStableFunc(sorted, func(a, b field) int { return cmp.Compare(a.key, b.key) })
 	var fields []string
 	for _, f := range slices.CompactFunc(sorted, func(a, b field) bool { return a.key == b.key }) {

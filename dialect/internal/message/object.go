@@ -1,6 +1,7 @@
 package message
 
 import (
+	"github.com/backstep-dev/backstep/internal/canon"
 	"math"
 	"strconv"
 	"strings"
@@ -40,7 +41,7 @@ func Parse(text string) Object {
 
 // Unquote returns the content of a JSON string, and any other text as it is.
 func Unquote(text string) string {
-	if strings.HasPrefix(text, `"`) && gjson.Valid(text) {
+	if strings.HasPrefix(text, `"`) && canon.Valid(text) {
 		return gjson.Parse(text).Str
 	}
 	return text

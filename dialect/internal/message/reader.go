@@ -4,7 +4,8 @@ package message
 
 import (
 	"cmp"
-	"encoding/json"
+	"github.com/backstep-dev/backstep/internal/canon"
+	"github.com/backstep-dev/backstep/internal/memo"
 	"slices"
 	"strings"
 
@@ -85,7 +86,7 @@ func (r *Reader) Read(text string, role trajectory.Role) Document {
 		if last := trimmed[len(trimmed)-1]; last != ']' && last != '}' {
 			d.Truncated = true
 		}
-	case trimmed[0] == '"' && json.Valid([]byte(trimmed)):
+	case trimmed[0] == '"' && canon.Valid(trimmed):
 		d.value(gjson.Parse(trimmed))
 	default:
 		d.add(role, "", []trajectory.Part{textPart(text)})
@@ -160,7 +161,7 @@ func (d *decoder) element(v gjson.Result) {
 	read := d.items[key]
 	if read == nil {
 		inner := &decoder{Reader: d.Reader, role: d.role, depth: d.depth}
-		if inner.Truncated = !json.Valid([]byte(v.Raw)); !inner.Truncated {
+		if inner.Truncated = !canon.Valid(v.Raw); !inner.Truncated {
 			inner.value(v)
 		}
 		read = &inner.Document
@@ -254,13 +255,23 @@ func (d *decoder) add(role trajectory.Role, name string, parts []trajectory.Part
 func (r *Reader) ReadTools(text string) []trajectory.Tool {
 	tools, seen := r.tools[text]
 	if !seen {
-		for _, definition := range gjson.Parse(text).Array() {
-			tools = append(tools, r.tool(definition)...)
-		}
-		tools = slices.Clip(tools)
+		tools = slices.Clip(slices.Clone(knownTools(text)))
 		r.tools[text] = tools
 	}
 	return tools
+}
+
+var knownTools func(text string) []trajectory.Tool
+
+func init() {
+	// Some shapes call ReadTools, so this cannot be the variable's own initialiser.
+	knownTools = memo.Of(func(text string) (tools []trajectory.Tool) {
+		r := NewReader()
+		for _, definition := range gjson.Parse(text).Array() {
+			tools = append(tools, r.tool(definition)...)
+		}
+		return tools
+	})
 }
 
 func (r *Reader) tool(definition gjson.Result) []trajectory.Tool {

@@ -2,6 +2,7 @@ package draft
 
 import (
 	"fmt"
+	"github.com/backstep-dev/backstep/internal/canon"
 	"maps"
 	"math"
 	"regexp"
@@ -109,7 +110,7 @@ func schemaLines(schema string) []string {
 	if schema == "" {
 		return []string{"# The spans hold no schema. Add it as parameters, to have arguments checked."}
 	}
-	if len(schema) > policy.MaxBytes/4 || !gjson.Valid(schema) {
+	if len(schema) > policy.MaxBytes/4 || !canon.Valid(schema) {
 		return []string{unusable}
 	}
 	lines := member("parameters", gjson.Parse(schema), 0)

@@ -33,7 +33,9 @@ type MeasureRunsRequest struct {
 	// Also groups by periods of this length, a second or more, counted from 1970.
 	Period *durationpb.Duration `protobuf:"bytes,4,opt,name=period,proto3" json:"period,omitempty"`
 	// The largest groups: 100 by default, and at most 20,000.
-	Limit         int32 `protobuf:"varint,5,opt,name=limit,proto3" json:"limit,omitempty"`
+	Limit int32 `protobuf:"varint,5,opt,name=limit,proto3" json:"limit,omitempty"`
+	// What to leave out, for a quicker answer: run_times, tool_times or examples.
+	Skip          []string `protobuf:"bytes,6,rep,name=skip,proto3" json:"skip,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -101,6 +103,13 @@ func (x *MeasureRunsRequest) GetLimit() int32 {
 		return x.Limit
 	}
 	return 0
+}
+
+func (x *MeasureRunsRequest) GetSkip() []string {
+	if x != nil {
+		return x.Skip
+	}
+	return nil
 }
 
 type MeasureRunsResponse struct {
@@ -1025,13 +1034,14 @@ var File_backstep_v1_insight_service_proto protoreflect.FileDescriptor
 
 const file_backstep_v1_insight_service_proto_rawDesc = "" +
 	"\n" +
-	"!backstep/v1/insight_service.proto\x12\vbackstep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa8\x01\n" +
+	"!backstep/v1/insight_service.proto\x12\vbackstep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xbc\x01\n" +
 	"\x12MeasureRunsRequest\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x12\x14\n" +
 	"\x05query\x18\x02 \x01(\tR\x05query\x12\x19\n" +
 	"\bgroup_by\x18\x03 \x03(\tR\agroupBy\x121\n" +
 	"\x06period\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x06period\x12\x14\n" +
-	"\x05limit\x18\x05 \x01(\x05R\x05limit\"^\n" +
+	"\x05limit\x18\x05 \x01(\x05R\x05limit\x12\x12\n" +
+	"\x04skip\x18\x06 \x03(\tR\x04skip\"^\n" +
 	"\x13MeasureRunsResponse\x12-\n" +
 	"\x06groups\x18\x01 \x03(\v2\x15.backstep.v1.RunGroupR\x06groups\x12\x18\n" +
 	"\aproject\x18\x02 \x01(\tR\aproject\"\x8a\x04\n" +

@@ -9,6 +9,7 @@ package pack
 import (
 	"encoding/binary"
 	"fmt"
+	"strings"
 
 	"github.com/zeebo/xxh3"
 	"go.opentelemetry.io/collector/pdata/pcommon"
@@ -53,8 +54,8 @@ type Record struct {
 	Body []byte
 	// Size is about the size of the record once it is unpacked.
 	Size int
-	// Pieces are what Body refers to. The slice is valid until the Packer's next use, and the
-	// texts share memory with the values that they were cut from.
+	// Pieces are what Body refers to, less some that the Packer has given before for the same trace. The
+	// slice is valid until its next use, and the texts share memory with the values that they were cut from.
 	Pieces []Piece
 }
 
@@ -68,31 +69,54 @@ type Packer struct {
 	segments   []byte
 	pieces     []Piece
 	referenced int
+
+	// trace is that of the record at hand.
+	trace  pcommon.TraceID
+	latest map[valueKey]opening
+}
+
+type valueKey struct {
+	trace pcommon.TraceID
+	key   string
+	tag   byte
+}
+
+// opening is a value up to the end of its last piece, with the segments that this was packed as.
+type opening struct {
+	text       string
+	segments   []byte
+	referenced int
+	// arrays is how many are open there.
+	arrays int
 }
 
 // NewPacker returns a Packer for one goroutine.
 func NewPacker() *Packer {
-	p := &Packer{traces: ptrace.NewTraces(), logs: plog.NewLogs()}
+	p := &Packer{traces: ptrace.NewTraces(), logs: plog.NewLogs(), latest: map[valueKey]opening{}}
 	p.span = p.traces.ResourceSpans().AppendEmpty().ScopeSpans().AppendEmpty().Spans().AppendEmpty()
 	p.log = p.logs.ResourceLogs().AppendEmpty().ScopeLogs().AppendEmpty().LogRecords().AppendEmpty()
 	return p
 }
 
-// Span packs a span.
+// Span packs a span without its trace id and its span id, which are stored beside it.
 func (p *Packer) Span(span ptrace.Span) (Record, error) {
-	p.pieces, p.referenced = p.pieces[:0], 0
+	p.pieces, p.referenced, p.trace = p.pieces[:0], 0, span.TraceID()
 	if err := walkSpan(span, p.value); err != nil {
+		clear(p.latest) // Nobody will keep this record's pieces.
 		return Record{}, err
 	}
 	span.MoveTo(p.span)
+	p.span.SetTraceID(pcommon.TraceID{})
+	p.span.SetSpanID(pcommon.SpanID{})
 	body, err := new(ptrace.ProtoMarshaler).MarshalTraces(p.traces)
 	return Record{Body: body, Size: len(body) + p.referenced, Pieces: p.pieces}, err
 }
 
 // Log packs a log record.
 func (p *Packer) Log(log plog.LogRecord) (Record, error) {
-	p.pieces, p.referenced = p.pieces[:0], 0
+	p.pieces, p.referenced, p.trace = p.pieces[:0], 0, log.TraceID()
 	if err := walkLog(log, p.value); err != nil {
+		clear(p.latest)
 		return Record{}, err
 	}
 	log.MoveTo(p.log)
@@ -100,12 +124,12 @@ func (p *Packer) Log(log plog.LogRecord) (Record, error) {
 	return Record{Body: body, Size: len(body) + p.referenced, Pieces: p.pieces}, err
 }
 
-func (p *Packer) value(v pcommon.Value) error {
+func (p *Packer) value(key string, v pcommon.Value) error {
 	switch kind := v.Type(); {
 	case kind == pcommon.ValueTypeStr && len(v.Str()) >= minValueBytes:
-		p.cut(tagString, v.Str())
+		p.cut(key, tagString, v.Str())
 	case kind == pcommon.ValueTypeBytes && v.Bytes().Len() >= minValueBytes:
-		p.cut(tagBytes, string(v.Bytes().AsRaw()))
+		p.cut(key, tagBytes, string(v.Bytes().AsRaw()))
 	case kind == pcommon.ValueTypeBytes:
 		p.segments = append(append(p.segments[:0], tagPlain), v.Bytes().AsRaw()...)
 	default:
@@ -115,18 +139,35 @@ func (p *Packer) value(v pcommon.Value) error {
 	return nil
 }
 
-func (p *Packer) cut(tag byte, text string) {
-	p.segments = append(p.segments[:0], tag)
-	written, offset := 0, 0
-	for part := range split(text) {
-		if len(part) >= minPieceBytes {
-			p.literal(text[written:offset])
-			p.reference(part)
-			written = offset + len(part)
+// cut packs a large value. One that opens as the trace's last under its key did is cut only from there
+// on, with the same result.
+func (p *Packer) cut(key string, tag byte, text string) {
+	// A list of tools is the same in every call, and a piece for each would only cost more hashes.
+	if strings.HasSuffix(key, "tool.definitions") || strings.HasSuffix(key, ".tools") {
+		p.segments = append(p.segments[:0], tag)
+		p.reference(text)
+		return
+	}
+	at := valueKey{p.trace, key, tag}
+	known := p.latest[at]
+	if known.text == "" || !strings.HasPrefix(text, known.text) || p.trace.IsEmpty() {
+		known = opening{segments: append(known.segments[:0], tag)}
+	}
+	before := p.referenced
+	p.segments, p.referenced = append(p.segments[:0], known.segments...), before+known.referenced
+	written := len(known.text)
+	for part := range split(text, written, known.arrays) {
+		if part.end-part.start < minPieceBytes {
+			continue
 		}
-		offset += len(part)
+		p.literal(text[written:part.start])
+		p.reference(text[part.start:part.end])
+		if written = part.end; part.arrays > 0 {
+			known = opening{text[:written], append(known.segments, p.segments[len(known.segments):]...), p.referenced - before, part.arrays}
+		}
 	}
 	p.literal(text[written:])
+	p.latest[at] = known
 }
 
 func (p *Packer) literal(text string) {
@@ -153,7 +194,7 @@ type Emitter struct {
 // Pack returns the emitter as one piece: an OTLP export with no spans.
 func (e Emitter) Pack() (Piece, error) {
 	for _, attributes := range []pcommon.Map{e.Resource.Attributes(), e.Scope.Attributes()} {
-		if err := walkMap(attributes, 0, func(pcommon.Value) error { return nil }); err != nil {
+		if err := walkMap(attributes, 0, func(string, pcommon.Value) error { return nil }); err != nil {
 			return Piece{}, err
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"iter"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -14,10 +15,20 @@ import (
 	"go.opentelemetry.io/collector/pdata/ptrace"
 )
 
+func partsOf(text string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for part := range split(text, 0, 0) {
+			if !yield(text[part.start:part.end]) {
+				return
+			}
+		}
+	}
+}
+
 func TestSplit(t *testing.T) {
 	check := func(want ...string) {
 		t.Helper()
-		if got := slices.Collect(split(strings.Join(want, ""))); !slices.Equal(got, want) {
+		if got := slices.Collect(partsOf(strings.Join(want, ""))); !slices.Equal(got, want) {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	}
@@ -222,7 +233,7 @@ func BenchmarkSplit(b *testing.B) {
 	text := history(40)
 	b.SetBytes(int64(len(text)))
 	for b.Loop() {
-		for part := range split(text) {
+		for part := range partsOf(text) {
 			_ = part
 		}
 	}

@@ -5,17 +5,19 @@ import (
 	"strings"
 )
 
+// part is a range of a text. For an object that is closed, arrays is how many it is inside of.
+type part struct{ start, end, arrays int }
+
 // split cuts JSON text around each outermost object that sits directly in an array, which is
 // where every chat format keeps its messages and tools. Other text comes back whole.
 //
 // The parts always add up to text, valid JSON or not. A cut depends only on the bytes before
-// it, so a history that has grown is cut in the same places as before.
-func split(text string) iter.Seq[string] {
-	return func(yield func(string) bool) {
-		start := 0
+// it, so a history that has grown is cut in the same places as before, and can be cut from the
+// end of one of those parts on.
+func split(text string, start, arrays int) iter.Seq[part] {
+	return func(yield func(part) bool) {
 		if opensJSON(text) {
-			arrays := 0
-			for i := 0; i < len(text); i++ {
+			for i := start; i < len(text); i++ {
 				switch text[i] {
 				case '"':
 					i = closingQuote(text, i)
@@ -27,16 +29,19 @@ func split(text string) iter.Seq[string] {
 					if arrays <= 0 {
 						continue
 					}
-					end := objectEnd(text, i)
-					if i > start && !yield(text[start:i]) || !yield(text[i:end]) {
+					object := part{i, objectEnd(text, i), arrays}
+					if object.end == len(text) {
+						object.arrays = 0 // It may have been cut off.
+					}
+					if i > start && !yield(part{start: start, end: i}) || !yield(object) {
 						return
 					}
-					start, i = end, end-1
+					start, i = object.end, object.end-1
 				}
 			}
 		}
 		if start < len(text) {
-			yield(text[start:])
+			yield(part{start: start, end: len(text)})
 		}
 	}
 }

@@ -81,7 +81,7 @@ func (u *Unpacker) piece(hash Hash) (string, error) {
 	return text, nil
 }
 
-func (u *Unpacker) value(v pcommon.Value) error {
+func (u *Unpacker) value(_ string, v pcommon.Value) error {
 	if v.Type() != pcommon.ValueTypeBytes {
 		return nil
 	}

@@ -6,8 +6,9 @@ import (
 	"go.opentelemetry.io/collector/pdata/ptrace"
 )
 
-// A visitor is called with each value that is neither a map nor a list, and may replace it.
-type visitor func(pcommon.Value) error
+// A visitor is called with each value that is neither a map nor a list, and may replace it. key is that
+// of the innermost map.
+type visitor func(key string, v pcommon.Value) error
 
 func walkSpan(span ptrace.Span, visit visitor) error {
 	for _, event := range span.Events().All() {
@@ -24,33 +25,33 @@ func walkSpan(span ptrace.Span, visit visitor) error {
 }
 
 func walkLog(log plog.LogRecord, visit visitor) error {
-	if err := walkValue(log.Body(), 0, visit); err != nil {
+	if err := walkValue("", log.Body(), 0, visit); err != nil {
 		return err
 	}
 	return walkMap(log.Attributes(), 0, visit)
 }
 
 func walkMap(m pcommon.Map, depth int, visit visitor) error {
-	for _, v := range m.All() {
-		if err := walkValue(v, depth, visit); err != nil {
+	for key, v := range m.All() {
+		if err := walkValue(key, v, depth, visit); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func walkValue(v pcommon.Value, depth int, visit visitor) error {
+func walkValue(key string, v pcommon.Value, depth int, visit visitor) error {
 	kind := v.Type()
 	switch {
 	case kind != pcommon.ValueTypeMap && kind != pcommon.ValueTypeSlice:
-		return visit(v)
+		return visit(key, v)
 	case depth == maxDepth:
 		return ErrTooDeep
 	case kind == pcommon.ValueTypeMap:
 		return walkMap(v.Map(), depth+1, visit)
 	}
 	for _, item := range v.Slice().All() {
-		if err := walkValue(item, depth+1, visit); err != nil {
+		if err := walkValue(key, item, depth+1, visit); err != nil {
 			return err
 		}
 	}

@@ -1,4 +1,5 @@
-package grading
+// Package memo remembers the work on instructions and tool definitions, which every run of an agent repeats.
+package memo
 
 import (
 	"strings"
@@ -6,10 +7,10 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 )
 
-// remembered returns work with a memory of its latest results. It is for instructions and tool
-// definitions, which every run of an agent repeats. It holds at most 32 MiB of them.
-func remembered[T any](work func(text string) T) func(text string) T {
-	const texts, longest = 512, 64 << 10
+// Of returns work with a memory of its results for the latest 256 texts of up to 64 KiB. Callers share
+// those results, and must not change them.
+func Of[T any](work func(text string) T) func(text string) T {
+	const texts, longest = 256, 64 << 10
 	results, _ := lru.New[string, T](texts) // The size is positive.
 	return func(text string) T {
 		if len(text) > longest {
