@@ -29,7 +29,7 @@ func (s *Server) Handler(ctx context.Context) (http.Handler, error) {
 	routes.Handle("GET /api/v1/audit", s.guarded("", access.Read, "export.tool_calls", s.serveAudit))
 	routes.Handle("GET /api/v1/backup", s.coordinated(s.guarded(access.AllProjects, access.Admin, "backup", s.serveBackup)))
 	routes.Handle("POST /api/v1/restore", s.coordinated(s.guarded(access.AllProjects, access.Admin, "restore", s.serveRestore)))
-	routes.Handle("POST "+forwardPath+"/{service}/{method}", s.forwardedCalls())
+	routes.Handle("POST /api/internal/{service}/{method}", s.forwardedCalls())
 	// A fork's token is its own key, since an agent sends only what its model's client does.
 	routes.Handle("/api/v1/forks/{token}", s.coordinated(http.HandlerFunc(s.serveFork)))
 	routes.Handle("/api/v1/forks/{token}/", s.coordinated(http.HandlerFunc(s.serveFork)))

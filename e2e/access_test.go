@@ -33,7 +33,7 @@ const adminKey = "made-up-admin-key-for-the-tests"
 // needs says what each method and route needs, apart from how the server comes to that. "server" is admin of all projects.
 var needs = map[string]string{
 	"nothing": `GET/healthz GET/readyz GET/metrics GET/api/v1/openapi.json GET/static/:version/:name /api/v1/forks/{token} /api/v1/forks/{token}/
-		GET/sign-in GET/sign-in/provider GET/sign-in/callback POST/sign-in POST/sign-out`,
+		POST/api/internal/{service}/{method} GET/sign-in GET/sign-in/provider GET/sign-in/callback POST/sign-in POST/sign-out`,
 	"ingest": `PlanExperiment ReportTrial /api/v1/otlp/ OTLP/HTTP OTLP/gRPC`,
 	"read": `ListRuns GetRun GetStep GetModelRequest GetMedia ListSpans GetSpan CompareRuns GradeRun GradeTranscript GradeBatch ListGraders GetReplay ListReplays
 		DraftPolicy TryPolicy ListDatasets GetDataset GetExperiment ListExperiments GateExperiment ListLabels GetReviewQueue GetAgreement

@@ -8,8 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ClickHouse/clickhouse-go/v2"
-
 	"github.com/backstep-dev/backstep/internal/testengine"
 	pb "github.com/backstep-dev/backstep/proto/backstep/v1"
 )
@@ -246,14 +244,10 @@ func TestRunsExpireByReceiptWhateverTheirClocksSay(t *testing.T) {
 	eventually(t, "all have finished", func() bool { return len(s.runs(t, "running=true"))+len(s.runs(t, "running=true&project=audit")) == 0 })
 	s.stop(t)
 
-	options, err := clickhouse.ParseDSN(dsn)
-	must(t, err)
-	db, err := clickhouse.Open(options)
-	must(t, err)
-	defer db.Close()
 	for table, column := range map[string]string{"spans": "received", "content": "day", "runs": "first_received", "documents": "day"} {
-		must(t, db.Exec(t.Context(), fmt.Sprintf("INSERT INTO %s SELECT * REPLACE (subtractDays(%s, 9) AS %[2]s) FROM %[1]s", table, column)))
-		must(t, db.Exec(t.Context(), fmt.Sprintf("ALTER TABLE %s DELETE WHERE %s > today() - 5 SETTINGS mutations_sync = 1", table, column)))
+		must(t, testengine.OnEachServer(dsn,
+			fmt.Sprintf("INSERT INTO %s SELECT * REPLACE (subtractDays(%s, 9) AS %[2]s) FROM %[1]s", table, column),
+			fmt.Sprintf("ALTER TABLE %s DELETE WHERE %s > today() - 5 SETTINGS mutations_sync = 1", table, column)))
 	}
 
 	config := tempFile(t, "config.yaml", "retention: {default: 7d, projects: {audit: forever}, purge_delay: 4s}")

@@ -91,13 +91,14 @@ func TestFaultNewerDatabase(t *testing.T) {
 	t.Parallel()
 	dsn := testengine.DSN(t)
 	serve(t, "--clickhouse", dsn).stop(t)
-	options, err := clickhouse.ParseDSN(dsn)
+	options, err := testengine.Options(dsn)
 	must(t, err)
 	conn, err := clickhouse.Open(options)
 	must(t, err)
 	defer conn.Close()
 	// The later version has dropped a table, which this one must not bring back.
-	must(t, conn.Exec(t.Context(), fmt.Sprintf("INSERT INTO schema_versions (version_id, is_applied) SELECT %d, 1", store.LatestSchema()+1)))
+	must(t, conn.Exec(t.Context(), "DROP TABLE schema_versions"))
+	must(t, conn.Exec(t.Context(), fmt.Sprintf("CREATE VIEW schema_versions AS SELECT toInt64(%d) AS version_id", store.LatestSchema()+1)))
 	must(t, conn.Exec(t.Context(), "DROP TABLE pending"))
 	state := func() (tables []string) {
 		const sql = "SELECT arraySort(groupArray(concat(create_table_query, toString(ifNull(total_rows, 0))))) FROM system.tables WHERE database = currentDatabase()"

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -138,7 +139,9 @@ type ledger struct {
 	// pause is the longest that a sender waits before a request.
 	pause  time.Duration
 	target atomic.Pointer[server]
-	runs   atomic.Int64
+	// other, if set, takes turns with target, and dashboard answers in its place.
+	other, dashboard atomic.Pointer[server]
+	runs             atomic.Int64
 
 	mu sync.Mutex
 	// acknowledged has the spans that each run is owed, by the run's number.
@@ -200,7 +203,11 @@ func (l *ledger) load(senders int) (stop func()) {
 			for !stopped.Load() {
 				pauseUpTo(random, l.pause)
 				var outcome error
-				if s := l.target.Load(); sender%2 == 0 {
+				s := l.target.Load()
+				if other := l.other.Load(); other != nil && random.IntN(2) == 0 {
+					s = other
+				}
+				if sender%2 == 0 {
 					outcome = s.exportOverHTTP(l.t.Context(), l.project, request.protobuf())
 				} else {
 					outcome = s.exportOverGRPC(l.t.Context(), l.project, request)
@@ -266,7 +273,7 @@ func (l *ledger) wantGraded() {
 	var listed map[string]*pb.Run
 	eventually(l.t, "every acknowledged run is graded", func() bool {
 		listed = map[string]*pb.Run{}
-		for _, run := range l.target.Load().runs(l.t, "project="+l.project) {
+		for _, run := range cmp.Or(l.dashboard.Load(), l.target.Load()).runs(l.t, "project="+l.project) {
 			if listed[run.GetId()] != nil {
 				l.t.Errorf("run %s is listed twice", run.GetId())
 			}

@@ -85,8 +85,12 @@ var (
 
 // serve starts `backstep serve` on free ports, with its own embedded engine and a fresh data folder.
 // Later flags override those. It is stopped when the test ends, and must then exit cleanly.
+// A test that names neither a folder nor a database gets one on the outside server, if there is one.
 func serve(t testing.TB, args ...string) *server {
 	t.Helper()
+	if testengine.IsOutside() && !slices.Contains(args, "--data") && !slices.Contains(args, "--clickhouse") {
+		args = append(slices.Clone(args), "--clickhouse", testengine.DSN(t))
+	}
 	return start(t, "backstep", slices.Concat([]string{"serve", "--data", t.TempDir()}, dashboardPorts, otlpPorts, args)...)
 }
 

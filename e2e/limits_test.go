@@ -237,7 +237,7 @@ limits:
 		wantExportRefused(t, outcome, true, "100000 records or 1 MiB a second")
 	})
 	t.Run("query time", func(t *testing.T) {
-		options, err := clickhouse.ParseDSN(dsn)
+		options, err := testengine.Options(dsn)
 		must(t, err)
 		conn, err := clickhouse.Open(options)
 		must(t, err)

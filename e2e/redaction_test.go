@@ -100,7 +100,7 @@ func indiscreetModel(t *testing.T) (address string, sent func() string) {
 
 // storedText returns every row of every table that belongs to a project.
 func storedText(t *testing.T, dsn, project string) string {
-	options, err := clickhouse.ParseDSN(dsn)
+	options, err := testengine.Options(dsn)
 	must(t, err)
 	db := clickhouse.OpenDB(options)
 	defer db.Close()

@@ -51,7 +51,7 @@ func (s *Store) hasDistributed(ctx context.Context) (bool, error) {
 	if err := s.needDatabase(ctx); err != nil {
 		return false, err
 	}
-	current, err := s.holds(ctx, "`"+s.node.database+"`."+versionTable, fmt.Sprint("version_id = ", schemaVersion))
+	current, err := s.holds(ctx, "`"+s.node.database+"`."+versionTable, fmt.Sprint("version_id >= ", schemaVersion))
 	if code := exceptionCode(err); code == codeUnknownDatabase || code == codeUnknownTable {
 		return false, nil
 	}

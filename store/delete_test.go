@@ -140,6 +140,6 @@ func TestAShortGraceIsUndone(t *testing.T) {
 	const shortened = "system.tables WHERE database = currentDatabase() AND name = 'spans' AND engine_full LIKE '%old_parts_lifetime%'"
 	for i, grace := range []time.Duration{time.Minute, time.Hour} {
 		must(t, s.Sweep(t.Context(), Retention{}, grace))
-		s.wantRows(t, map[string]int{shortened: 1 - i})
+		s.holders()[0].wantRows(t, map[string]int{shortened: 1 - i})
 	}
 }

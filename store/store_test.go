@@ -147,7 +147,8 @@ func TestANewerSchemaIsRefused(t *testing.T) {
 	}
 	dsn := testengine.DSN(t)
 	s := open(t, dsn)
-	s.exec(t, "INSERT INTO "+versionTable+" (version_id, is_applied) SELECT 99, 1")
+	s.exec(t, "DROP TABLE "+versionTable)
+	s.exec(t, "CREATE VIEW "+versionTable+" AS SELECT toInt64(99) AS version_id")
 	_, err = Open(t.Context(), Options{DSN: dsn})
 	for _, err := range []error{err, s.Migrate(t.Context())} {
 		if err == nil || !strings.Contains(err.Error(), "schema version 99") {
@@ -160,7 +161,10 @@ func TestANewerSchemaIsRefused(t *testing.T) {
 func TestAMigrationThatWasCutShortIsFinished(t *testing.T) {
 	s := open(t, testengine.DSN(t))
 	s.onEach(t, "TRUNCATE TABLE "+versionTable)
-	s.exec(t, "DROP TABLE pending")
+	s.onEach(t, "DROP TABLE pending SYNC")
+	for _, n := range s.cluster.nodes {
+		n.exec(t, "DROP VIEW "+n.node.database+"."+versionTable)
+	}
 	must(t, s.Migrate(t.Context()))
 	s.send(t, spans(1, 1))
 }
@@ -270,8 +274,12 @@ func TestTheGuardWrapsEveryWrite(t *testing.T) {
 	must(t, err)
 	defer s.Close()
 	verdict = full
+	migrating := s.Migrate(t.Context())
+	verdict = nil
+	must(t, s.Migrate(t.Context()))
+	verdict = full
 	for name, err := range map[string]error{
-		"migrate": s.Migrate(t.Context()),
+		"migrate": migrating,
 		"commit":  s.Commit(t.Context(), NewSpanBatch(DefaultProject, spans(1, 1))),
 		"settle":  s.Settle(t.Context(), []Settlement{{Timer: &Timer{}}}),
 		"replay":  s.PutReplay(t.Context(), Replay{Created: noon}),

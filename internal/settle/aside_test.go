@@ -9,6 +9,7 @@ import (
 
 	"github.com/backstep-dev/backstep/dialect"
 	"github.com/backstep-dev/backstep/grading"
+	"github.com/backstep-dev/backstep/internal/testengine"
 	"github.com/backstep-dev/backstep/store"
 )
 
@@ -91,7 +92,7 @@ func TestAGraderThatDoesNotReturn(t *testing.T) {
 func TestASummaryThatIsRefusedCostsOnlyItsRun(t *testing.T) {
 	t.Parallel()
 	f := setUp(t)
-	f.exec("ALTER TABLE runs ADD CONSTRAINT poison CHECK span_count != 3 OR verdict = 'error'")
+	f.must(testengine.OnEachServer(f.dsn, "ALTER TABLE runs ADD CONSTRAINT poison CHECK span_count != 3 OR verdict = 'error'"))
 	for trace := 1; trace <= 5; trace++ {
 		f.commit(spans(trace, 1, trace))
 	}

@@ -58,7 +58,7 @@ func (f *fixture) must(err error) {
 
 func (f *fixture) exec(statement string) {
 	f.Helper()
-	options, err := clickhouse.ParseDSN(f.dsn)
+	options, err := testengine.Options(f.dsn)
 	f.must(err)
 	conn, err := clickhouse.Open(options)
 	f.must(err)
@@ -249,7 +249,7 @@ func TestATraceThatCannotBeGradedIsListedWithTheReason(t *testing.T) {
 	t.Parallel()
 	f := setUp(t)
 	f.commit(spans(1, 1, 1))
-	f.exec("TRUNCATE TABLE content")
+	f.must(testengine.OnEachServer(f.dsn, "TRUNCATE TABLE content"))
 	f.commit(spans(2, 1, 1), spans(3, 1, 1), spans(4, 1, 1))
 	f.exec("INSERT INTO spans (project, trace_id, hash, received, size) SELECT project, trace_id, 1, received, 3e9 FROM spans WHERE startsWith(trace_id, char(2))")
 	f.onJudge = func(t *dialect.Trace) {

@@ -11,7 +11,7 @@ func TestMain(m *testing.M) { Main(m) }
 // connect returns a connection to the DSN's server and the database that the DSN names.
 func connect(t *testing.T, dsn string) (clickhouse.Conn, string) {
 	t.Helper()
-	options, err := clickhouse.ParseDSN(dsn)
+	options, err := Options(dsn)
 	if err != nil {
 		t.Fatal(err)
 	}
