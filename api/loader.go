@@ -15,6 +15,7 @@ import (
 
 	"github.com/backstep-dev/backstep/dialect"
 	"github.com/backstep-dev/backstep/grading"
+	"github.com/backstep-dev/backstep/internal/memo"
 	"github.com/backstep-dev/backstep/internal/text"
 	"github.com/backstep-dev/backstep/internal/wire"
 	pb "github.com/backstep-dev/backstep/proto/backstep/v1"
@@ -90,7 +91,8 @@ func (l *loader) load(ctx context.Context, project, runID string) (*loaded, erro
 		return nil, err
 	}
 	for _, project := range projects {
-		r, err := l.read(ctx, store.TraceKey{Project: project, ID: id})
+		key := store.TraceKey{Project: project, ID: id}
+		r, err := memo.Latest(ctx, key, func() (*loaded, error) { return l.read(ctx, key) })
 		if errors.Is(err, store.ErrNotFound) {
 			continue
 		}

@@ -25,7 +25,7 @@ func (l *loader) query(ctx context.Context, request *pb.ListRunsRequest) (store.
 	query := store.RunQuery{
 		Project: project, Verdict: wire.VerdictOf(request.GetVerdict()), Agent: request.GetAgent(),
 		ConversationID: request.GetConversationId(), IncludeForks: request.GetIncludeForks(),
-		PageSize: int(request.GetPageSize()), PageToken: request.GetPageToken(),
+		PageSize: int(request.GetPageSize()), PageToken: request.GetPageToken(), SkipTotal: request.GetSkipTotal(),
 	}
 	if query.Search, err = search.Parse(request.GetQuery(), time.Now()); err != nil {
 		return store.RunQuery{}, invalid("%v", err)
@@ -59,11 +59,11 @@ func (l *loader) listedProject(ctx context.Context, requested string) (string, e
 		return "", err
 	}
 	for _, project := range projects[:len(projects)-1] {
-		page, err := l.Store.Runs(ctx, store.RunQuery{Project: project, PageSize: 1})
+		page, err := l.Store.Runs(ctx, store.RunQuery{Project: project, PageSize: 1, SkipTotal: true})
 		if err != nil {
 			return "", l.storeError(err)
 		}
-		if page.Total > 0 {
+		if len(page.Runs) > 0 {
 			return project, nil
 		}
 	}

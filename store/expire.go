@@ -20,7 +20,7 @@ func (r Retention) expired(day string, now time.Time) string {
 	var terms, named []string
 	add := func(projects string, days int) {
 		if days > 0 {
-			terms = append(terms, projects+day+" < toDate('"+now.UTC().AddDate(0, 0, -days).Format(time.DateOnly)+"')")
+			terms = append(terms, projects+day+" < "+dateSQL(now.UTC().AddDate(0, 0, -days)))
 		}
 	}
 	byDays := map[int][]string{}

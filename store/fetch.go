@@ -9,7 +9,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ClickHouse/clickhouse-go/v2"
 	"github.com/ClickHouse/clickhouse-go/v2/lib/driver"
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
@@ -49,7 +48,7 @@ func (s *Store) fetch(ctx context.Context, measured map[TraceKey]Trace) (map[Tra
 		return nil, err
 	}
 	traces := make(map[TraceKey]*packedTrace, len(measured))
-	var first time.Time
+	var first, last time.Time
 	var logs, annotated bool
 	for key, t := range measured {
 		logs, annotated = logs || t.Records > t.SpanCount, annotated || t.annotated != 0
@@ -57,9 +56,12 @@ func (s *Store) fetch(ctx context.Context, measured map[TraceKey]Trace) (map[Tra
 		if first.IsZero() || t.FirstReceived.Before(first) {
 			first = t.FirstReceived
 		}
+		if t.LastReceived.After(last) {
+			last = t.LastReceived
+		}
 	}
-	since := clickhouse.Named("since", first.UTC().Format(time.DateOnly))
-	if err := s.fetchRecords(ctx, traces, since, logs); err != nil {
+	days := " BETWEEN " + dateSQL(first) + " AND " + dateSQL(last)
+	if err := s.fetchRecords(ctx, traces, days, logs); err != nil {
 		return nil, err
 	}
 	if annotated {
@@ -67,11 +69,13 @@ func (s *Store) fetch(ctx context.Context, measured map[TraceKey]Trace) (map[Tra
 			return nil, err
 		}
 	}
-	return traces, s.fetchContent(ctx, traces, since)
+	return traces, s.fetchContent(ctx, traces, days)
 }
 
-func (s *Store) fetchRecords(ctx context.Context, traces map[TraceKey]*packedTrace, since driver.NamedValue, logs bool) error {
-	const where = " WHERE " + isWanted + " AND toDate(received) >= toDate(@since)"
+func dateSQL(t time.Time) string { return "toDate('" + t.UTC().Format(time.DateOnly) + "')" }
+
+func (s *Store) fetchRecords(ctx context.Context, traces map[TraceKey]*packedTrace, days string, logs bool) error {
+	where := " WHERE " + isWanted + " AND toDate(received)" + days
 	sql := "SELECT " + recordColumns + ", toUInt64(0), toUInt32(0), true FROM spans" + where
 	if logs {
 		sql += " UNION ALL SELECT " + recordColumns + ", request, position, false FROM logs" + where
@@ -89,11 +93,11 @@ func (s *Store) fetchRecords(ctx context.Context, traces map[TraceKey]*packedTra
 			records[r.recordID] = new(r)
 		}
 		return nil
-	}, since)
+	})
 }
 
-func (s *Store) fetchContent(ctx context.Context, traces map[TraceKey]*packedTrace, since driver.NamedValue) error {
-	const sql = "SELECT project, trace_id, hash, body FROM content WHERE " + isWanted + " AND day >= toDate(@since)"
+func (s *Store) fetchContent(ctx context.Context, traces map[TraceKey]*packedTrace, days string) error {
+	sql := "SELECT project, trace_id, hash, body FROM content WHERE " + isWanted + " AND day" + days
 	var key TraceKey
 	var piece pack.Piece
 	columns := []any{&key.Project, fixed(key.ID[:]), fixed(piece.Hash[:]), &piece.Text}
@@ -111,7 +115,7 @@ func (s *Store) fetchContent(ctx context.Context, traces map[TraceKey]*packedTra
 		}
 		t.content[piece.Hash] = piece.Text
 		return nil
-	}, since)
+	})
 }
 
 // expand decodes the trace, which may have grown since it was measured. With an error, it

@@ -3,18 +3,16 @@ package store
 import (
 	"cmp"
 	"context"
-	"encoding/base64"
-	"encoding/binary"
 	"encoding/hex"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/ClickHouse/clickhouse-go/v2"
 	"github.com/ClickHouse/clickhouse-go/v2/lib/driver"
-	"go.opentelemetry.io/collector/pdata/pcommon"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/backstep-dev/backstep/grading"
@@ -46,6 +44,7 @@ type RunQuery struct {
 	// PageSize is 50 if it is not positive, and at most 1,000.
 	PageSize  int
 	PageToken string
+	SkipTotal bool
 }
 
 // orders holds an Int64 for each order of a list, by which it descends. Unknown values come last.
@@ -78,65 +77,36 @@ func (s *Store) Runs(ctx context.Context, q RunQuery) (RunPage, error) {
 	if size <= 0 {
 		size = defaultPageSize
 	}
-	all := q.conditions()
-	rest := q.conditions()
-	// A token is a run's sort key, its id, and the name of the order that the key belongs to.
-	const idEnd = 8 + len(pcommon.TraceID{})
 	q.Order = cmp.Or(q.Order, "newest")
-	if q.PageToken != "" {
-		token, err := base64.RawURLEncoding.DecodeString(q.PageToken)
-		if err != nil || len(token) < idEnd || string(token[idEnd:]) != q.Order {
-			return RunPage{}, ErrBadPageToken
-		}
-		rest.add("("+orders[q.Order]+", trace_id) < (@listed, toFixedString(unhex(@id), 16))",
-			clickhouse.Named("listed", int64(binary.BigEndian.Uint64(token))), clickhouse.Named("id", hex.EncodeToString(token[8:idEnd]))) //nolint:gosec // The token holds the bits of an int64.
+	after, err := parsePageToken(q.PageToken, q.Order)
+	if err != nil {
+		return RunPage{}, err
 	}
-
 	var page RunPage
 	var total uint64
 	group, ctx := errgroup.WithContext(ctx)
+	if c := q.conditions(); !q.SkipTotal {
+		group.Go(func() error {
+			return s.query(ctx, "count runs", "SELECT count() FROM runs FINAL"+c.where(), func(row driver.Rows) error { return row.Scan(&total) }, c.args...)
+		})
+	}
 	group.Go(func() error {
-		return s.query(ctx, "count runs", "SELECT count() FROM runs FINAL"+all.where(),
-			func(row driver.Rows) error { return row.Scan(&total) }, all.args...)
-	})
-	group.Go(func() (err error) {
-		page, err = s.runPage(ctx, rest, q.Order, size)
+		places, err := s.firstPlaces(ctx, q, after, size+1)
+		if len(places) > size {
+			places, page.NextPageToken = places[:size], places[size-1].token(q.Order)
+		}
+		if err == nil {
+			page.Runs, err = s.runsAt(ctx, q.Project, places)
+		}
 		return err
 	})
 	if err := group.Wait(); err != nil {
 		return RunPage{}, err
 	}
-	page.Total = max(int(total), len(page.Runs))
-	return page, nil
-}
-
-func (s *Store) runPage(ctx context.Context, c conditions, orderName string, size int) (RunPage, error) {
-	key := orders[orderName]
-	order := " ORDER BY " + key + " DESC, trace_id DESC"
-	// The inner query sorts narrow columns, so that texts are read for one page only.
-	sql := "SELECT *, toInt64(" + key + ") AS sort_key FROM runs FINAL WHERE project = @project" +
-		" AND trace_id IN (SELECT trace_id FROM runs FINAL" + c.where() + order + " LIMIT @limit)" + order
-	var page RunPage
-	type sortedRow struct {
-		runRow
-		Key int64 `ch:"sort_key"`
+	if !q.SkipTotal {
+		page.Total = max(int(total), len(page.Runs))
 	}
-	var last sortedRow
-	err := s.query(ctx, "list runs", sql, func(row driver.Rows) error {
-		if len(page.Runs) == size {
-			token := append(binary.BigEndian.AppendUint64(nil, uint64(last.Key)), last.TraceID+orderName...) //nolint:gosec // The token holds the bits of an int64.
-			page.NextPageToken = base64.RawURLEncoding.EncodeToString(token)
-			return nil
-		}
-		last = sortedRow{}
-		if err := row.ScanStruct(&last); err != nil {
-			return err
-		}
-		summary, err := last.summary()
-		page.Runs = append(page.Runs, summary)
-		return err
-	}, append(c.args, clickhouse.Named("limit", size+1))...)
-	return page, err
+	return page, nil
 }
 
 // EachRun visits the runs that a query selects, up to a limit and newest first, whatever its page.
@@ -188,6 +158,14 @@ func (q RunQuery) conditions() conditions {
 		c.add("NOT is_fork")
 	}
 	for _, term := range q.Search {
+		if term.Field == "time" && !term.Negated && term.Range != nil && term.Range.Low < math.MaxUint32 {
+			c.since = max(c.since, int64(max(term.Range.Low, 0)))
+		}
+	}
+	if c.since > 0 {
+		c.add("first_received >= fromUnixTimestamp(" + c.bind(c.since) + ")")
+	}
+	for _, term := range q.Search {
 		c.search(term)
 	}
 	return c
@@ -197,6 +175,9 @@ func (q RunQuery) conditions() conditions {
 type conditions struct {
 	terms []string
 	args  []any
+	// since is a Unix time before which no selected run is listed. None is listed later than its receipt, so
+	// the days before need not be read.
+	since int64
 }
 
 func (c *conditions) add(term string, args ...any) {

@@ -46,7 +46,9 @@ var searchColumns = map[string]searchColumn{
 
 // A run's documents are read without FINAL, which would bypass their indexes. An older one says
 // nothing that the newest does not, since a trace only grows.
-const inDocuments = "trace_id IN (SELECT trace_id FROM documents WHERE project = @project AND "
+func (c *conditions) inDocuments(condition string) string {
+	return "trace_id IN (SELECT trace_id FROM documents WHERE project = @project AND day >= toDate(fromUnixTimestamp(" + c.bind(c.since) + "), 'UTC') AND (" + condition + "))"
+}
 
 // shortestID is how many digits of a run's id a search must give to find it.
 const shortestID = 8
@@ -61,13 +63,13 @@ func (c *conditions) search(term search.Term) {
 		for _, words := range term.OtherWords {
 			spellings = append(spellings, c.words(search.Term{Words: words, Prefix: term.Prefix}))
 		}
-		holds = inDocuments + "(" + strings.Join(spellings, " OR ") + "))"
+		holds = c.inDocuments(strings.Join(spellings, " OR "))
 		// An id of 64 bits starts after 16 zeros.
 		if word := strings.Join(term.Words, " "); len(word) >= shortestID && strings.Trim(word, "0123456789abcdef") == "" {
 			holds += " OR match(lower(hex(trace_id)), " + c.bind("^(0{16})?"+word) + ")"
 		}
 	case term.Field == search.FieldAttribute:
-		holds = inDocuments + c.attribute(term) + ")"
+		holds = c.inDocuments(c.attribute(term))
 	case term.Field == "label":
 		holds = "trace_id IN (" + labelled(isRunVerdict+" AND "+c.matches("verdict", term.Values, false)) + ")"
 	case term.Field == "feedback":
@@ -75,10 +77,7 @@ func (c *conditions) search(term search.Term) {
 	case term.Field == "is":
 		holds = c.matches("if(finished, 'finished', 'running')", term.Values, false) + " OR is_fork AND " + c.matches("'fork'", term.Values, false)
 	case term.Range != nil:
-		// No run is listed later than its receipt, so the days before need not be read.
-		if holds = within(column.name, *term.Range); term.Field == "time" && term.Range.Low > 0 && term.Range.Low < math.MaxUint32 {
-			holds += " AND first_received >= fromUnixTimestamp(" + c.bind(int64(term.Range.Low)) + ")"
-		}
+		holds = within(column.name, *term.Range)
 	case column.list:
 		holds = "arrayExists(item -> " + c.matches("item", term.Values, column.anyCase) + ", " + column.name + ")"
 	default:

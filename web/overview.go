@@ -105,7 +105,7 @@ func (s *server) loadBreakdowns(ctx context.Context, v *overviewView) error {
 	for i, field := range fields {
 		m.ask(&groups[i], "", &pb.MeasureRunsRequest{GroupBy: []string{field}, Limit: maxBreakdown, Skip: allBut(map[string]string{"fault": "examples", "tool": "tool_times"}[field])})
 	}
-	newest, err := s.runs.ListRuns(ctx, &pb.ListRunsRequest{Project: v.project, Query: v.search("is:finished"), PageSize: 1})
+	newest, err := s.runs.ListRuns(ctx, &pb.ListRunsRequest{Project: v.project, Query: v.search("is:finished"), PageSize: 1, SkipTotal: true})
 	if err := cmp.Or(m.Wait(), err); err != nil {
 		return err
 	}

@@ -6,12 +6,14 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/labstack/echo/v4"
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/backstep-dev/backstep/internal/search"
 	pb "github.com/backstep-dev/backstep/proto/backstep/v1"
 )
 
@@ -60,11 +62,10 @@ type listView struct {
 	// searchFault says why the search cannot be read.
 	searchFault string
 
-	// verdicts counts the runs of each tab.
+	// verdicts counts the runs of each tab. It and facets are nil until they are loaded.
 	verdicts map[string]int32
-	// facets is nil until they are loaded.
-	facets map[string][]*pb.Facet
-	views  []*pb.View
+	facets   map[string][]*pb.Facet
+	views    []*pb.View
 }
 
 // order puts a conversation's runs as they were said, unless the reader chose otherwise.
@@ -94,14 +95,14 @@ func (s *server) listRuns(c echo.Context) error {
 	}
 	v.tab = verdictTabs[tab]
 	v.params.Set("verdict", v.tab.value)
-	if c.QueryParam("only") == "facets" {
-		if err := s.loadFacets(ctx, &v); err != nil {
+	if only := c.QueryParam("only"); only == "facets" || only == "counts" {
+		if err := s.loadCounts(ctx, &v, only == "counts", true); err != nil {
 			return err
 		}
-		return render(c, http.StatusOK, facetLists(v))
+		return render(c, http.StatusOK, lateCounts(v))
 	}
 	list, err := s.runs.ListRuns(ctx, &pb.ListRunsRequest{
-		Project: v.project, Query: v.wholeSearch(), OrderBy: v.order(), PageSize: runsPerPage, PageToken: c.QueryParam("page"),
+		Project: v.project, Query: v.wholeSearch(), OrderBy: v.order(), PageSize: runsPerPage, PageToken: c.QueryParam("page"), SkipTotal: true,
 	})
 	if v.search() != "" && status.Code(err) == codes.InvalidArgument {
 		v.searchFault = status.Convert(err).Message()
@@ -117,33 +118,55 @@ func (s *server) listRuns(c echo.Context) error {
 	case hasNoRuns:
 		return render(c, http.StatusOK, setupPage(v.site, newSetup(s.OTLPEndpoint, v.project, s.Gate.Required())))
 	}
-	if err := s.loadFilters(ctx, &v, c.QueryParam("seen") != ""); err != nil {
+	// What takes longest is left for the page to ask for, unless nobody is waiting.
+	isRefresh := c.QueryParam("seen") != ""
+	parsed, _ := search.Parse(v.search(), time.Now()) // The list has read it.
+	isSlowToCount := parsed.ReadsText() && (list.GetNextPageToken() != "" || !v.firstPage)
+	var group errgroup.Group
+	group.Go(func() error { return s.loadCounts(ctx, &v, isRefresh || !isSlowToCount, isRefresh) })
+	saved, err := s.insights.ListViews(ctx, &pb.ListViewsRequest{Project: v.project})
+	if err := cmp.Or(group.Wait(), err); err != nil {
 		return err
 	}
+	v.views = saved.GetViews()
 	return render(c, http.StatusOK, listPage(v))
 }
 
-// loadFilters leaves out the facets, which take longest, unless nobody is waiting. The page then asks for them.
-func (s *server) loadFilters(ctx context.Context, v *listView, isRefresh bool) error {
-	v.verdicts = map[string]int32{}
+// count is that of a tab's runs, or nothing while it is unknown.
+func (v listView) count(tab verdictTab) string {
+	if v.verdicts == nil {
+		return ""
+	}
+	return number(v.verdicts[tab.value])
+}
+
+// missing is the ?only= that loads what the view lacks.
+func (v listView) missing() string {
+	if v.verdicts == nil {
+		return "counts"
+	}
+	return "facets"
+}
+
+func (s *server) loadCounts(ctx context.Context, v *listView, verdicts, facets bool) error {
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error {
-		counted, err := s.insights.ListFacets(ctx, &pb.ListFacetsRequest{Project: v.project, Query: v.searchWith(""), Fields: []string{"verdict"}})
-		for _, f := range counted.GetFacets() {
-			v.verdicts[f.GetValue()] = f.GetRuns()
-			v.verdicts[""] += f.GetRuns()
-		}
-		return err
-	})
-	if isRefresh {
+	if verdicts {
+		group.Go(func() error { return s.loadVerdicts(ctx, v) })
+	}
+	if facets {
 		group.Go(func() error { return s.loadFacets(ctx, v) })
 	}
-	group.Go(func() error {
-		saved, err := s.insights.ListViews(ctx, &pb.ListViewsRequest{Project: v.project})
-		v.views = saved.GetViews()
-		return err
-	})
 	return group.Wait()
+}
+
+func (s *server) loadVerdicts(ctx context.Context, v *listView) error {
+	counted, err := s.insights.ListFacets(ctx, &pb.ListFacetsRequest{Project: v.project, Query: v.searchWith(""), Fields: []string{"verdict"}})
+	v.verdicts = map[string]int32{}
+	for _, f := range counted.GetFacets() {
+		v.verdicts[f.GetValue()] = f.GetRuns()
+		v.verdicts[""] += f.GetRuns()
+	}
+	return err
 }
 
 func (s *server) loadFacets(ctx context.Context, v *listView) error {

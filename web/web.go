@@ -16,6 +16,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/backstep-dev/backstep/internal/access"
+	"github.com/backstep-dev/backstep/internal/memo"
 	pb "github.com/backstep-dev/backstep/proto/backstep/v1"
 )
 
@@ -72,7 +73,7 @@ func New(opts Options) http.Handler {
 
 	e := echo.New()
 	e.HTTPErrorHandler = s.showError
-	e.Use(protect)
+	e.Use(protect, readOnce)
 	add := func(all routes, methods ...string) {
 		for scope, handlers := range all {
 			for path, handler := range handlers {
@@ -96,6 +97,16 @@ func protect(next echo.HandlerFunc) echo.HandlerFunc {
 		h.Set("Referrer-Policy", "same-origin")
 		// One address gives a page or a fragment of it, and either may be out of date a moment later.
 		h.Set("Cache-Control", "no-store")
+		return next(c)
+	}
+}
+
+// readOnce lets the calls that make up one page share their reading of a run.
+func readOnce(next echo.HandlerFunc) echo.HandlerFunc {
+	return func(c echo.Context) error {
+		if r := c.Request(); r.Method != http.MethodPost {
+			c.SetRequest(r.WithContext(memo.WithLatest(r.Context())))
+		}
 		return next(c)
 	}
 }

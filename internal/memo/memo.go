@@ -1,4 +1,4 @@
-// Package memo remembers the work on instructions and tool definitions, which every run of an agent repeats.
+// Package memo remembers work that repeats, such as that on the instructions and tool definitions of an agent.
 package memo
 
 import (

@@ -261,6 +261,11 @@ func (q Query) WantsForks() bool {
 	})
 }
 
+// ReadsText reports whether the query has a phrase or a prefix, which the index of words cannot answer alone.
+func (q Query) ReadsText() bool {
+	return slices.ContainsFunc(q, func(t Term) bool { return len(t.Words) > 1 || t.Prefix })
+}
+
 // WantsTool reports whether a tool is among those that the query names, or the query names none.
 func (q Query) WantsTool(name string) bool {
 	named := false

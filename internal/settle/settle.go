@@ -8,7 +8,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"golang.org/x/time/rate"
 	"log/slog"
 	"runtime"
 	"sync"
@@ -16,6 +15,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+	"golang.org/x/time/rate"
 
 	"github.com/backstep-dev/backstep/grading"
 	"github.com/backstep-dev/backstep/store"

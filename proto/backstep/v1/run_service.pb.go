@@ -39,7 +39,9 @@ type ListRunsRequest struct {
 	// A search, such as: verdict:fail tool:refund_order cost>0.01 ORD-10517
 	Query string `protobuf:"bytes,10,opt,name=query,proto3" json:"query,omitempty"`
 	// newest, which is the default, oldest, slowest, costliest, most_steps or most_tokens.
-	OrderBy       string `protobuf:"bytes,11,opt,name=order_by,json=orderBy,proto3" json:"order_by,omitempty"`
+	OrderBy string `protobuf:"bytes,11,opt,name=order_by,json=orderBy,proto3" json:"order_by,omitempty"`
+	// Leave total_size at 0. Counting reads every run that matches, and a first page of the newest often need not.
+	SkipTotal     bool `protobuf:"varint,12,opt,name=skip_total,json=skipTotal,proto3" json:"skip_total,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -149,6 +151,13 @@ func (x *ListRunsRequest) GetOrderBy() string {
 		return x.OrderBy
 	}
 	return ""
+}
+
+func (x *ListRunsRequest) GetSkipTotal() bool {
+	if x != nil {
+		return x.SkipTotal
+	}
+	return false
 }
 
 type ListRunsResponse struct {
@@ -841,7 +850,7 @@ var File_backstep_v1_run_service_proto protoreflect.FileDescriptor
 
 const file_backstep_v1_run_service_proto_rawDesc = "" +
 	"\n" +
-	"\x1dbackstep/v1/run_service.proto\x12\vbackstep.v1\x1a\x1cbackstep/v1/comparison.proto\x1a\x17backstep/v1/grade.proto\x1a\x15backstep/v1/run.proto\x1a\x16backstep/v1/step.proto\"\xea\x02\n" +
+	"\x1dbackstep/v1/run_service.proto\x12\vbackstep.v1\x1a\x1cbackstep/v1/comparison.proto\x1a\x17backstep/v1/grade.proto\x1a\x15backstep/v1/run.proto\x1a\x16backstep/v1/step.proto\"\x89\x03\n" +
 	"\x0fListRunsRequest\x12\x1b\n" +
 	"\tpage_size\x18\x01 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
@@ -855,7 +864,9 @@ const file_backstep_v1_run_service_proto_rawDesc = "" +
 	"\arunning\x18\t \x01(\bR\arunning\x12\x14\n" +
 	"\x05query\x18\n" +
 	" \x01(\tR\x05query\x12\x19\n" +
-	"\border_by\x18\v \x01(\tR\aorderBy\"\x99\x01\n" +
+	"\border_by\x18\v \x01(\tR\aorderBy\x12\x1d\n" +
+	"\n" +
+	"skip_total\x18\f \x01(\bR\tskipTotal\"\x99\x01\n" +
 	"\x10ListRunsResponse\x12$\n" +
 	"\x04runs\x18\x01 \x03(\v2\x10.backstep.v1.RunR\x04runs\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12\x1d\n" +
