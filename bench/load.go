@@ -19,11 +19,11 @@ import (
 	"github.com/backstep-dev/backstep/bench/internal/traffic"
 )
 
-// Each exporter sends its next request as soon as the last is acknowledged.
+// Each exporter sends its next request as soon as the last is acknowledged. Its size is the default of the SDKs.
 const (
 	exporters         = 16
 	agentsPerExporter = 64
-	spansPerRequest   = 256
+	spansPerRequest   = 512
 	bytesPerRequest   = 16 << 20
 )
 

@@ -90,10 +90,10 @@ func (b *bench) run(ctx context.Context, only []string, binary string) error {
 		binary, "serve", "--http-addr=127.0.0.1:0", "--grpc-addr=127.0.0.1:0", "--otlp-http-addr=127.0.0.1:0", "--otlp-grpc-addr=127.0.0.1:0", "--data",
 	}}
 	if b.only["agents"] {
-		err = b.compare(ctx, workload{"Agent runs", b.scripts.Agents(), 8000, 1000, peer.Batching{Spans: 1024, Consumers: 4, Compress: "none"}})
+		err = b.compare(ctx, workload{"Agent runs", b.scripts.Agents(), 8000, 1000, peer.Batching{Spans: 4096, Consumers: 2, Compress: "none"}})
 	}
 	if b.only["calls"] {
-		err = errors.Join(err, b.compare(ctx, workload{"Single calls", b.scripts.SingleCalls(), 400_000, 20_000, peer.Batching{Spans: 2048, Consumers: 2, Compress: "none"}}))
+		err = errors.Join(err, b.compare(ctx, workload{"Single calls", b.scripts.SingleCalls(), 400_000, 20_000, peer.Batching{Spans: 4096, Consumers: 2, Compress: "none"}}))
 	}
 	for i, measure := range []func(context.Context) error{b.pages, b.longRuns, b.gradeCommand, b.startup} {
 		if b.only[[]string{"pages", "long", "grade", "start"}[i]] {
@@ -119,8 +119,8 @@ func (b *bench) compare(ctx context.Context, w workload) (err error) {
 	if b.only["tune"] {
 		w.burstRuns /= 2
 		for _, batching := range []peer.Batching{
-			{Spans: 0, Consumers: 2, Compress: "none"}, {Spans: 0, Consumers: 10, Compress: "none"}, {Spans: 512, Consumers: 4, Compress: "none"}, {Spans: 1024, Consumers: 2, Compress: "none"},
-			{Spans: 1024, Consumers: 4, Compress: "lz4"}, {Spans: 2048, Consumers: 2, Compress: "none"}, {Spans: 4096, Consumers: 10, Compress: "lz4"},
+			{Spans: 0, Consumers: 4, Compress: "none"}, {Spans: 1024, Consumers: 2, Compress: "none"}, {Spans: 2048, Consumers: 2, Compress: "none"},
+			{Spans: 2048, Consumers: 4, Compress: "lz4"}, {Spans: 4096, Consumers: 2, Compress: "none"}, {Spans: 8192, Consumers: 2, Compress: "none"},
 		} {
 			contenders = append(contenders, thePeer(batching.String(), batching))
 		}

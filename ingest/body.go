@@ -8,7 +8,7 @@ import (
 )
 
 // buffers holds request bodies until they are decoded.
-var buffers = mem.NewTieredBufferPool(16<<10, 64<<10, 256<<10, 1<<20, 2<<20, 4<<20, 8<<20, 16<<20)
+var buffers = mem.NewTieredBufferPool(16<<10, 64<<10, 256<<10, 1<<20, 2<<20, 3<<20, 4<<20, 6<<20, 8<<20, 10<<20, 12<<20, 16<<20)
 
 var (
 	errOverLimit  = errors.New("over the limit")

@@ -15,15 +15,11 @@ import (
 	"github.com/alecthomas/kong"
 )
 
-var ballast []byte //nolint:unused // Only its size counts.
-
 // Main parses the command line into cli and runs the chosen command until it ends or is
 // interrupted. Every flag is also the variable BACKSTEP_<NAME>. It does not return.
 func Main(name, description string, cli any) {
 	const couldNotRun = 2
-	// The heap is small and turns over fast. Pages that are never touched take no memory, and make the
-	// collector wait for 64 MiB more of garbage.
-	ballast = make([]byte, 64<<20)
+	paceCollector()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	// After the first signal, a second one ends the process at once.
 	context.AfterFunc(ctx, stop)

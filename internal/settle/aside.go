@@ -35,8 +35,26 @@ type graded struct {
 
 func (s *Settler) grade(now time.Time, due store.Due, t *store.Trace, readErr error) graded {
 	g := graded{due, t, make(chan store.Settlement, 1)}
-	go func() { g.done <- s.settle(now, due, t, readErr) }()
+	job := func() { g.done <- s.settle(now, due, t, readErr) }
+	select {
+	case s.jobs <- job:
+	default:
+		go s.work(job)
+	}
 	return g
+}
+
+// work stays a moment for more jobs, since growing a new stack for each small run takes a tenth of its time.
+func (s *Settler) work(job func()) {
+	const patience = 50 * time.Millisecond
+	for {
+		job()
+		select {
+		case job = <-s.jobs:
+		case <-time.After(patience):
+			return
+		}
+	}
 }
 
 // await returns a settlement, unless it has set the trace aside or ctx has ended.

@@ -51,6 +51,7 @@ type Settler struct {
 	store   *store.Store
 	options Options
 	wake    chan struct{}
+	jobs    chan func()
 	now     func() time.Time
 	// postponed holds traces that failed in a way that may pass, or that wait for a place, with when to try again.
 	postponed map[store.TraceKey]time.Time
@@ -84,7 +85,7 @@ func New(s *store.Store, o Options) *Settler {
 	}
 	metrics := promauto.With(o.Registerer)
 	settler := &Settler{
-		store: s, options: o, wake: make(chan struct{}, 1), now: time.Now, postponed: map[store.TraceKey]time.Time{},
+		store: s, options: o, wake: make(chan struct{}, 1), jobs: make(chan func()), now: time.Now, postponed: map[store.TraceKey]time.Time{},
 		aside: map[store.TraceKey]chan error{}, huge: make(chan struct{}, hugeAtOnce), slow: make(chan struct{}, slowAtOnce),
 		slowAfter: slowAfter, gradeLimit: gradeLimit, unfinished: rate.NewLimiter(rate.Limit(unfinishedPerCore*runtime.GOMAXPROCS(0)), behind),
 		backlog: metrics.NewGauge(prometheus.GaugeOpts{Name: "backstep_settle_backlog_runs", Help: "Runs that had ended and waited for their grades, at the last round."}),
