@@ -46,6 +46,7 @@ linters:
             - github.com/backstep-dev/backstep/proto
             - github.com/backstep-dev/backstep/internal/access
             - github.com/backstep-dev/backstep/internal/dataset
+            - github.com/backstep-dev/backstep/internal/memo
             - github.com/backstep-dev/backstep/internal/search
             - github.com/backstep-dev/backstep/internal/text
           deny: *project

@@ -41,7 +41,7 @@ func main() {
 	flag.StringVar(&b.labelled, "data", "../../shared/labelled", "folder of labelled runs, as *.jsonl.gz")
 	flag.StringVar(&b.dir, "dir", os.TempDir(), "where to keep the data folders, on the disk that is to be measured")
 	flag.IntVar(&b.rounds, "runs", 3, "how often each measure is taken")
-	flag.DurationVar(&b.holdTime, "hold", 5*time.Minute, "how long full load is held")
+	flag.DurationVar(&b.holdTime, "hold", 5*time.Minute, "how long full load of agent runs is held; for single calls it is a fifth of that")
 	flag.IntVar(&b.storeSpans, "spans", 10_000_000, "size of the large store")
 	only := flag.String("only", strings.Join(parts, ","), "what to measure; with tune, a burst for each of the peer's batch settings")
 	binary := flag.String("backstep", "", "binary to measure, instead of one built from this checkout")
@@ -90,10 +90,10 @@ func (b *bench) run(ctx context.Context, only []string, binary string) error {
 		binary, "serve", "--http-addr=127.0.0.1:0", "--grpc-addr=127.0.0.1:0", "--otlp-http-addr=127.0.0.1:0", "--otlp-grpc-addr=127.0.0.1:0", "--data",
 	}}
 	if b.only["agents"] {
-		err = b.compare(ctx, workload{"Agent runs", b.scripts.Agents(), 8000, 1000, peer.Batching{Spans: 4096, Consumers: 2, Compress: "none"}})
+		err = b.compare(ctx, workload{"Agent runs", b.scripts.Agents(), 8000, b.holdTime, 1000, peer.Batching{Spans: 4096, Consumers: 2, Compress: "none"}})
 	}
 	if b.only["calls"] {
-		err = errors.Join(err, b.compare(ctx, workload{"Single calls", b.scripts.SingleCalls(), 400_000, 20_000, peer.Batching{Spans: 4096, Consumers: 2, Compress: "none"}}))
+		err = errors.Join(err, b.compare(ctx, workload{"Single calls", b.scripts.SingleCalls(), 200_000, b.holdTime / 5, 20_000, peer.Batching{Spans: 4096, Consumers: 2, Compress: "none"}}))
 	}
 	for i, measure := range []func(context.Context) error{b.pages, b.longRuns, b.gradeCommand, b.startup} {
 		if b.only[[]string{"pages", "long", "grade", "start"}[i]] {

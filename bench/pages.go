@@ -55,8 +55,10 @@ func (b *bench) pages(ctx context.Context) error {
 			if err != nil {
 				return err
 			}
-			if err := b.timePages(ctx, s.data, sample); err != nil {
-				return err
+			for range b.rounds {
+				if err := b.timePages(ctx, s.data, sample); err != nil {
+					return err
+				}
 			}
 		}
 		return nil
@@ -142,26 +144,28 @@ func (b *bench) timePages(ctx context.Context, data string, sample pageSample) e
 	}
 	defer s.stop()
 	filters := []string{"verdict:fail", "agent:tau2-bench-retail verdict:pass", "tool:get_user_details steps>30", "code:loop", "since:1d model:gpt-4*"}
-	phrases := []string{"refund", `"cancel my reservation"`, "roaming abroad", "exchange keyboard", `"gift card" balance`}
-	search := func(path string, queries []string) func(int) string {
-		return func(i int) string { return path + url.QueryEscape(queries[i%len(queries)]) }
-	}
+	words := []string{"refund", "roaming abroad", "exchange keyboard", "baggage", "cancel reservation"}
+	phrases := []string{`"cancel my reservation"`, `"gift card" balance`, `"airplane mode"`, `"travel insurance"`}
 	for _, page := range []struct {
-		name string
-		path func(i int) string
+		name, path string
+		queries    []string
+		loads      int
 	}{
-		{"open a run", search("/runs/", sample.ids)},
-		{"a filtered list", search("/runs?q=", filters)},
-		{"its counts by tool, model and so on, which load after it", search("/runs?only=facets&q=", filters)},
-		{"the overview, of 7 days", search("/overview?range=", []string{"7d"})},
-		{"the overview, of all time", search("/overview?range=", []string{"all"})},
-		{"search for an id", search("/runs?q=", sample.codes)},
-		{"search for common words", search("/runs?q=", phrases)},
+		{"open a run", "/runs/", sample.ids, pageLoads},
+		{"a filtered list", "/runs?q=", filters, pageLoads},
+		{"its counts by tool, model and so on, which load after it", "/runs?only=facets&q=", filters, pageLoads},
+		{"the overview, of 7 days", "/overview?range=", []string{"7d"}, pageLoads},
+		{"the overview, of all time", "/overview?range=", []string{"all"}, pageLoads / 2},
+		{"search for an id", "/runs?q=", sample.codes, pageLoads},
+		{"search for common words", "/runs?q=", words, pageLoads},
+		{"search for a common phrase", "/runs?q=", phrases, pageLoads},
+		{"its counts, which load after it (one load)", "/runs?only=counts&q=", phrases, 1},
+		{"search for common words in an order that no run has (one load)", "/runs?q=", []string{`"card the gift"`}, 1},
 	} {
 		var times samples
-		for i := range pageLoads {
+		for i := range page.loads {
 			began := time.Now()
-			if _, err := s.fetch(ctx, page.path(i), ""); err != nil {
+			if _, err := s.fetch(ctx, page.path+url.QueryEscape(page.queries[i%len(page.queries)]), ""); err != nil {
 				return err
 			}
 			times = append(times, time.Since(began).Seconds()*1000)

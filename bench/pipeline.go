@@ -20,6 +20,7 @@ type workload struct {
 	name      string
 	scripts   []*traffic.Script
 	burstRuns int
+	holdTime  time.Duration
 	// backlog is about what Backstep grades in a few seconds.
 	backlog int64
 	// batching is the fastest that -only tune found for the peer.
@@ -62,7 +63,7 @@ func (b *bench) burst(ctx context.Context, w workload, c contender, round int) e
 // hold sends as fast as runs are stored and graded. The time runs until the last has its grade.
 func (b *bench) hold(ctx context.Context, w workload, c contender, round int) error {
 	return b.fresh(ctx, c, func(s *system) error {
-		l := &load{scripts: w.scripts, time: b.holdTime, seed: uint64(round)} //nolint:gosec // A round is not negative.
+		l := &load{scripts: w.scripts, time: w.holdTime, seed: uint64(round)} //nolint:gosec // A round is not negative.
 		if c.grades {
 			l.backlog = w.backlog
 		}
@@ -149,7 +150,7 @@ func (b *bench) delay(ctx context.Context, w workload, spansPerSecond float64, r
 				delays = append(delays, time.Since(run.sent).Seconds()*1000)
 			}
 		})
-		l := &load{scripts: w.scripts, time: b.holdTime / 5, pace: rate.NewLimiter(rate.Limit(spansPerSecond), spansPerRequest), seed: uint64(round)} //nolint:gosec // A round is not negative.
+		l := &load{scripts: w.scripts, time: w.holdTime / 5, pace: rate.NewLimiter(rate.Limit(spansPerSecond), spansPerRequest), seed: uint64(round)} //nolint:gosec // A round is not negative.
 		l.onEnd = func(id string, sent time.Time) {
 			select {
 			case endings <- ending{id, sent}:

@@ -87,13 +87,13 @@ func (s *system) stop() {
 }
 
 // fresh runs work on a new copy of a contender, and removes its data afterwards.
-func (b *bench) fresh(ctx context.Context, c contender, work func(*system) error, more ...string) error {
+func (b *bench) fresh(ctx context.Context, c contender, work func(*system) error) error {
 	data, err := os.MkdirTemp(b.dir, "data-")
 	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(data)
-	s, err := c.start(ctx, data, more...)
+	s, err := c.start(ctx, data)
 	if err != nil {
 		return err
 	}

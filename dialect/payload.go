@@ -1,12 +1,12 @@
 package dialect
 
 import (
-	"github.com/backstep-dev/backstep/internal/canon"
 	"strings"
 
 	"github.com/tidwall/gjson"
 
 	"github.com/backstep-dev/backstep/dialect/internal/message"
+	"github.com/backstep-dev/backstep/internal/canon"
 	"github.com/backstep-dev/backstep/internal/pyrepr"
 	"github.com/backstep-dev/backstep/trajectory"
 )

@@ -51,6 +51,21 @@ func TestBrowserPagesOfManyRuns(t *testing.T) {
 		b.see("#detail .notice", "unknown_tool")
 	})
 
+	in("the counts of a phrase come after its list", func(t *testing.T) {
+		all := newTrace(0)
+		for n := range 51 {
+			newTrace(n+1).addRoot().addLookup("shipped", "It has shipped.").spans.MoveAndAppendTo(all.spans)
+		}
+		must(t, s.exportOverHTTP(t.Context(), "many", all.protobuf()))
+		eventually(t, "the runs are listed", func() bool { return len(s.runs(t, "project=many&query=is:finished")) == 51 })
+		const path = "/runs?project=many&live=off&q=%22has+shipped%22"
+		s.wantPage(t, path, http.StatusOK, `<span id="total" class="count"></span>`)
+		b.open(s.URL + path)
+		b.see("h1", "Runs 51")
+		b.see(".segments a", "Passed", "51")
+		b.see("#facet-tool", "lookup", "51")
+	})
+
 	in("the list searches, filters, sorts and saves", func(t *testing.T) {
 		b.open(s.URL)
 		b.wantAccessible()
@@ -102,7 +117,7 @@ func TestBrowserPagesOfManyRuns(t *testing.T) {
 		links := eval[[][2]string](b, `[...document.querySelectorAll("#faults td:is(:nth-child(3), :nth-child(5)) a, #stops td:nth-child(3) a, #by-model td:nth-child(2) a, #pass-rates td a")]
 			.map((a) => [a.href, a.innerText.match(/(\d+)\)?$/)[1]])`)
 		for _, link := range links {
-			if _, page := fetch(t, http.MethodGet, link[0], ""); len(links) < 20 || !strings.Contains(page, `Runs <span class="count">`+link[1]+"<") {
+			if _, page := fetch(t, http.MethodGet, link[0], ""); len(links) < 20 || !strings.Contains(page, `Runs <span id="total" class="count">`+link[1]+"<") {
 				t.Errorf("%s, one of %d links, does not list %s runs", link[0], len(links), link[1])
 			}
 		}

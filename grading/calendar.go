@@ -1,7 +1,6 @@
 package grading
 
 import (
-	"github.com/backstep-dev/backstep/internal/memo"
 	"iter"
 	"math"
 	"regexp"
@@ -9,6 +8,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/backstep-dev/backstep/internal/memo"
 )
 
 // calendar holds what a run's models were told of dates. People give dates in too many ways to

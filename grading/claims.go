@@ -2,13 +2,13 @@ package grading
 
 import (
 	"fmt"
-	"github.com/backstep-dev/backstep/grading/internal/wording"
 	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/tidwall/gjson"
 
+	"github.com/backstep-dev/backstep/grading/internal/wording"
 	"github.com/backstep-dev/backstep/trajectory"
 )
 

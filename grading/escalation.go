@@ -2,12 +2,12 @@ package grading
 
 import (
 	"fmt"
-	"github.com/backstep-dev/backstep/grading/internal/wording"
-	"github.com/backstep-dev/backstep/internal/memo"
 	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/backstep-dev/backstep/grading/internal/wording"
+	"github.com/backstep-dev/backstep/internal/memo"
 	"github.com/backstep-dev/backstep/trajectory"
 )
 

@@ -1,14 +1,14 @@
 package grading
 
 import (
-	"github.com/backstep-dev/backstep/grading/internal/wording"
-	"github.com/backstep-dev/backstep/internal/memo"
 	"regexp"
 	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/backstep-dev/backstep/grading/internal/wording"
+	"github.com/backstep-dev/backstep/internal/memo"
 	"github.com/backstep-dev/backstep/trajectory"
 )
 

@@ -1,9 +1,10 @@
 package grading
 
 import (
-	"github.com/backstep-dev/backstep/grading/internal/wording"
 	"regexp"
 	"strings"
+
+	"github.com/backstep-dev/backstep/grading/internal/wording"
 )
 
 const codeStoppedEarly = "stopped_early"

@@ -1,9 +1,10 @@
 package grading
 
 import (
-	"github.com/backstep-dev/backstep/grading/internal/wording"
 	"regexp"
 	"strings"
+
+	"github.com/backstep-dev/backstep/grading/internal/wording"
 )
 
 // answerStance is how an answer treats a failure that came just before it.

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/backstep-dev/backstep/grading"
+	"github.com/backstep-dev/backstep/internal/search"
 	"github.com/backstep-dev/backstep/internal/testengine"
 	"github.com/backstep-dev/backstep/trajectory"
 )
@@ -153,6 +154,34 @@ func TestPaging(t *testing.T) {
 	for _, token := range []string{"!", "YWJj"} {
 		if _, err := s.Runs(t.Context(), RunQuery{PageToken: token}); !errors.Is(err, ErrBadPageToken) {
 			t.Errorf("%q: got %v", token, err)
+		}
+	}
+}
+
+func TestASearchPagesThroughEveryDayInOrder(t *testing.T) {
+	t.Parallel()
+	s := open(t, testengine.DSN(t))
+	s.setClock(noon)
+	// The last was imported today, and began long ago.
+	var all []*Summary
+	for n, days := range []float64{0, 0.1, 0.5, 1, 1.5, 3, 7.5, 30, 31, 400} {
+		all = append(all, summary(n+1, func(s *Summary) {
+			s.Start = noon.Add(-time.Duration(days * float64(24*time.Hour)))
+			if s.Document = (&search.Document{Text: " gift card \n"}); days < 400 {
+				s.FirstReceived = s.Start
+			}
+		}))
+	}
+	s.put(t, append(all, summary(20, func(s *Summary) { s.Document = &search.Document{Text: " card gift \n"} }))...)
+	phrase, err := search.Parse(`"gift card"`, noon)
+	must(t, err)
+	for size := 1; size <= 11; size++ {
+		token := ""
+		for want := range slices.Chunk([]int{1, 2, 3, 4, 5, 6, 7, 8, 9, 10}, size) {
+			token = s.list(t, RunQuery{Search: phrase, PageSize: size, PageToken: token, SkipTotal: true}, want...).NextPageToken
+		}
+		if token != "" {
+			t.Errorf("pages of %d do not end", size)
 		}
 	}
 }

@@ -26,7 +26,7 @@ const (
 const regradeBits = 24
 
 // recordsAt is how many records the trace had when a version was written.
-func recordsAt(version uint64) int { return int(version >> regradeBits / 2) } //nolint:gosec // It has 39 bits.
+func recordsAt(version uint64) int { return int(version >> regradeBits / 2) }
 
 // Summary is what lists show of a run. Its strings are valid UTF-8, and names and ids are cut to 512 bytes.
 type Summary struct {

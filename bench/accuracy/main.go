@@ -10,7 +10,7 @@ import (
 )
 
 func main() {
-	dir := flag.String("data", "../shared/labelled", "folder of labelled runs, as *.jsonl.gz")
+	dir := flag.String("data", "../../shared/labelled", "folder of labelled runs, as *.jsonl.gz")
 	code := flag.String("show", "", "list this code's findings on successful runs, instead of the tables")
 	flag.Parse()
 	runs, err := labelled.Read(*dir)

@@ -5,12 +5,13 @@ package canon
 import (
 	"encoding/json"
 	"errors"
-	"github.com/tidwall/gjson"
 	"io"
 	"maps"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/tidwall/gjson"
 )
 
 // Parse decodes exactly one JSON value, with numbers as json.Number.

@@ -2,12 +2,12 @@ package modelapi
 
 import (
 	"cmp"
-	"github.com/backstep-dev/backstep/internal/canon"
 	"strings"
 
 	"github.com/tidwall/gjson"
 
 	"github.com/backstep-dev/backstep/dialect"
+	"github.com/backstep-dev/backstep/internal/canon"
 	"github.com/backstep-dev/backstep/trajectory"
 )
 

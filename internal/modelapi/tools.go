@@ -2,7 +2,6 @@ package modelapi
 
 import (
 	"encoding/json"
-	"github.com/backstep-dev/backstep/internal/canon"
 	"maps"
 	"regexp"
 	"slices"
@@ -10,6 +9,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"github.com/backstep-dev/backstep/internal/canon"
 	"github.com/backstep-dev/backstep/trajectory"
 )
 

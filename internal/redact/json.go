@@ -1,11 +1,12 @@
 package redact
 
 import (
-	"github.com/backstep-dev/backstep/internal/canon"
 	"strconv"
 	"strings"
 	"unicode/utf16"
 	"unicode/utf8"
+
+	"github.com/backstep-dev/backstep/internal/canon"
 )
 
 // maxNesting keeps the validator, which recurses, within its stack. Deeper JSON is searched as prose.

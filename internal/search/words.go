@@ -30,7 +30,7 @@ func appendWords(out []byte, text string) []byte {
 		switch {
 		case 'a' <= r|0x20 && r|0x20 <= 'z' || '0' <= r && r <= '9':
 			if len(out)-start < maxWordBytes {
-				out = append(out, byte(r|0x20))
+				out = append(out, byte(r|0x20)) //nolint:gosec // It is ASCII.
 			}
 		case r < utf8.RuneSelf || !unicode.IsLetter(r) && !unicode.IsDigit(r) && !unicode.IsMark(r):
 			end()

@@ -1,13 +1,13 @@
 package message
 
 import (
-	"github.com/backstep-dev/backstep/internal/canon"
 	"math"
 	"strconv"
 	"strings"
 
 	"github.com/tidwall/gjson"
 
+	"github.com/backstep-dev/backstep/internal/canon"
 	"github.com/backstep-dev/backstep/trajectory"
 )
 

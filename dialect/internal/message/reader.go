@@ -4,13 +4,13 @@ package message
 
 import (
 	"cmp"
-	"github.com/backstep-dev/backstep/internal/canon"
-	"github.com/backstep-dev/backstep/internal/memo"
 	"slices"
 	"strings"
 
 	"github.com/tidwall/gjson"
 
+	"github.com/backstep-dev/backstep/internal/canon"
+	"github.com/backstep-dev/backstep/internal/memo"
 	"github.com/backstep-dev/backstep/trajectory"
 )
 

@@ -2,7 +2,6 @@ package draft
 
 import (
 	"fmt"
-	"github.com/backstep-dev/backstep/internal/canon"
 	"maps"
 	"math"
 	"regexp"
@@ -13,6 +12,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"github.com/backstep-dev/backstep/internal/canon"
 	"github.com/backstep-dev/backstep/internal/policy"
 )
 
