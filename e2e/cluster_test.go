@@ -114,7 +114,7 @@ func TestAClusterEqualsASingleProcess(t *testing.T) {
 
 	views := []string{
 		"/runs?page_size=5", "/runs?order_by=slowest", "/runs?query=harbour", "/runs?query=" + url.QueryEscape(`"of bob" -verdict:fail tool:lookup`),
-		"/runs?query=" + url.QueryEscape("@gen_ai.response.id:response-3"), "/facets?fields=model&fields=tool&fields=verdict",
+		"/runs?query=" + url.QueryEscape("@gen_ai.response.id:response-3"), "/facets?fields=model&fields=tool&fields=verdict", "/facets?fields=model&fields=tool&fields=verdict&query=harbour",
 		"/measures", "/measures?group_by=tool&group_by=verdict", "/measures?group_by=model&period=3600s",
 	}
 	f.wantSame(t, single, slices.Concat(views, opened, []string{"/runs/" + broken.id.String()})...)

@@ -16,7 +16,7 @@ type Facet struct {
 // Facets returns the commonest values, that contain a text, of each of some fields that pass [CheckGrouping].
 // Running runs count too.
 func (s *Store) Facets(ctx context.Context, q RunQuery, fields []string, containing string, limit int) ([]Facet, error) {
-	c := q.conditions()
+	c := q.addTo(conditions{repeated: len(fields) > 1})
 	holds := "1"
 	if containing != "" {
 		holds = "position(" + folded("value", true) + ", " + folded(c.bind(cutName(containing)), true) + ") > 0"

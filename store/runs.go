@@ -144,8 +144,9 @@ func (k TraceKey) conditions() conditions {
 	return c
 }
 
-func (q RunQuery) conditions() conditions {
-	var c conditions
+func (q RunQuery) conditions() conditions { return q.addTo(conditions{}) }
+
+func (q RunQuery) addTo(c conditions) conditions {
 	c.add("project = @project", clickhouse.Named("project", cutName(q.Project)))
 	c.equalIfSet("verdict", cutName(string(q.Verdict)))
 	c.equalIfSet("agent", cutName(q.Agent))
@@ -178,6 +179,8 @@ type conditions struct {
 	// since is a Unix time before which no selected run is listed. None is listed later than its receipt, so
 	// the days before need not be read.
 	since int64
+	// repeated says that one query has the clause several times.
+	repeated bool
 }
 
 func (c *conditions) add(term string, args ...any) {

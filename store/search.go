@@ -47,7 +47,12 @@ var searchColumns = map[string]searchColumn{
 // A run's documents are read without FINAL, which would bypass their indexes. An older one says
 // nothing that the newest does not, since a trace only grows.
 func (c *conditions) inDocuments(condition string) string {
-	return "trace_id IN (SELECT trace_id FROM documents WHERE project = @project AND day >= toDate(fromUnixTimestamp(" + c.bind(c.since) + "), 'UTC') AND (" + condition + "))"
+	from := " FROM documents WHERE project = @project AND day >= toDate(fromUnixTimestamp(" + c.bind(c.since) + "), 'UTC') AND (" + condition + ")"
+	if c.repeated {
+		// ClickHouse runs a scalar subquery once, however often a query has it.
+		return "trace_id IN (SELECT arrayJoin((SELECT groupArray(trace_id)" + from + ")))"
+	}
+	return "trace_id IN (SELECT trace_id" + from + ")"
 }
 
 // shortestID is how many digits of a run's id a search must give to find it.

@@ -149,37 +149,32 @@ func (v listView) missing() string {
 }
 
 func (s *server) loadCounts(ctx context.Context, v *listView, verdicts, facets bool) error {
-	group, ctx := errgroup.WithContext(ctx)
+	// The tabs count the search without the chosen one. Where that is the whole search, one request does for both.
+	fields := map[string][]string{}
 	if verdicts {
-		group.Go(func() error { return s.loadVerdicts(ctx, v) })
+		fields[v.searchWith("")], v.verdicts = []string{"verdict"}, map[string]int32{}
 	}
 	if facets {
-		group.Go(func() error { return s.loadFacets(ctx, v) })
+		for _, field := range facetFields {
+			fields[v.wholeSearch()] = append(fields[v.wholeSearch()], field.value)
+		}
+		v.facets = map[string][]*pb.Facet{}
 	}
-	return group.Wait()
-}
-
-func (s *server) loadVerdicts(ctx context.Context, v *listView) error {
-	counted, err := s.insights.ListFacets(ctx, &pb.ListFacetsRequest{Project: v.project, Query: v.searchWith(""), Fields: []string{"verdict"}})
-	v.verdicts = map[string]int32{}
-	for _, f := range counted.GetFacets() {
-		v.verdicts[f.GetValue()] = f.GetRuns()
-		v.verdicts[""] += f.GetRuns()
+	for query, fields := range fields {
+		counted, err := s.insights.ListFacets(ctx, &pb.ListFacetsRequest{Project: v.project, Query: query, Fields: fields, Limit: valuesOfFacet})
+		if err != nil {
+			return err
+		}
+		for _, f := range counted.GetFacets() {
+			if f.GetField() == "verdict" {
+				v.verdicts[f.GetValue()] = f.GetRuns()
+				v.verdicts[""] += f.GetRuns()
+			} else {
+				v.facets[f.GetField()] = append(v.facets[f.GetField()], f)
+			}
+		}
 	}
-	return err
-}
-
-func (s *server) loadFacets(ctx context.Context, v *listView) error {
-	request := &pb.ListFacetsRequest{Project: v.project, Query: v.wholeSearch(), Limit: valuesOfFacet}
-	for _, field := range facetFields {
-		request.Fields = append(request.Fields, field.value)
-	}
-	counted, err := s.insights.ListFacets(ctx, request)
-	v.facets = map[string][]*pb.Facet{}
-	for _, f := range counted.GetFacets() {
-		v.facets[f.GetField()] = append(v.facets[f.GetField()], f)
-	}
-	return err
+	return nil
 }
 
 func (s *server) saveView(c echo.Context) error {
