@@ -36,13 +36,13 @@ linters:
         cmd:
           files: ["**/cmd/**", "!$test"]
           list-mode: lax
-          allow: [github.com/backstep-dev/backstep/internal/app, github.com/backstep-dev/backstep/internal/client]
+          allow: [github.com/backstep-dev/backstep/internal/app]
           deny: &project [{pkg: github.com/backstep-dev/backstep, desc: "imports point one way; see docs/architecture.md"}]
         web:
           files: ["**/web/**", "!$test"]
           list-mode: lax
           allow:
-            - github.com/backstep-dev/backstep/web
+            - github.com/backstep-dev/backstep/internal/web
             - github.com/backstep-dev/backstep/proto
             - github.com/backstep-dev/backstep/internal/access
             - github.com/backstep-dev/backstep/internal/dataset
@@ -55,17 +55,18 @@ linters:
           list-mode: lax
           deny:
             - {pkg: github.com/backstep-dev/backstep/internal/app, desc: only commands import app}
-            - {pkg: github.com/backstep-dev/backstep/web, desc: pages call services and not the reverse}
-            - {pkg: github.com/backstep-dev/backstep/store/embedded, desc: only app starts the engine}
+            - {pkg: github.com/backstep-dev/backstep/internal/web, desc: pages call services and not the reverse}
+            - {pkg: github.com/backstep-dev/backstep/internal/store/embedded, desc: only app starts the engine}
             - {pkg: github.com/ClickHouse, desc: all SQL lives in store}
         store:
           files: ["**/store/**", "!$test"]
           list-mode: lax
           allow:
-            - github.com/backstep-dev/backstep/store/internal
+            - github.com/backstep-dev/backstep/internal/store/internal
             - github.com/backstep-dev/backstep/internal/judge
+            - github.com/backstep-dev/backstep/internal/observe
             - github.com/backstep-dev/backstep/internal/search
-            - github.com/backstep-dev/backstep/dialect
+            - github.com/backstep-dev/backstep/internal/dialect
             - github.com/backstep-dev/backstep/grading
             - github.com/backstep-dev/backstep/trajectory
           deny: *project
@@ -73,7 +74,7 @@ linters:
           files: ["**/replay/**", "**/grading/**", "**/dialect/**", "**/internal/llm/**", "!**/docgen/**", "!$test"]
           list-mode: lax
           allow:
-            - github.com/backstep-dev/backstep/dialect
+            - github.com/backstep-dev/backstep/internal/dialect
             - github.com/backstep-dev/backstep/grading/internal
             - github.com/backstep-dev/backstep/internal/canon
             - github.com/backstep-dev/backstep/internal/fielddiff

@@ -6,12 +6,12 @@ import (
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
 	"github.com/backstep-dev/backstep/bench/internal/traffic"
-	"github.com/backstep-dev/backstep/dialect"
 	"github.com/backstep-dev/backstep/grading"
+	"github.com/backstep-dev/backstep/internal/dialect"
 	"github.com/backstep-dev/backstep/internal/labelled"
 	"github.com/backstep-dev/backstep/internal/otlp"
 	"github.com/backstep-dev/backstep/internal/redact"
-	"github.com/backstep-dev/backstep/store"
+	"github.com/backstep-dev/backstep/internal/store"
 	"github.com/backstep-dev/backstep/trajectory"
 )
 

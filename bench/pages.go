@@ -160,7 +160,7 @@ func (b *bench) timePages(ctx context.Context, data string, sample pageSample) e
 		{"search for common words", "/runs?q=", words, pageLoads},
 		{"search for a common phrase", "/runs?q=", phrases, pageLoads},
 		{"its counts, which load after it (one load)", "/runs?only=counts&q=", phrases, 1},
-		{"search for common words in an order that no run has (one load)", "/runs?q=", []string{`"card the gift"`}, 1},
+		{"search for a rare phrase of common words (one load)", "/runs?q=", []string{`"card the gift"`}, 1},
 	} {
 		var times samples
 		for i := range page.loads {

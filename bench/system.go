@@ -18,8 +18,8 @@ import (
 
 	"github.com/ClickHouse/clickhouse-go/v2"
 
-	"github.com/backstep-dev/backstep/store"
-	"github.com/backstep-dev/backstep/store/embedded"
+	"github.com/backstep-dev/backstep/internal/store"
+	"github.com/backstep-dev/backstep/internal/store/embedded"
 )
 
 // contender is a program that is measured.

@@ -24,8 +24,8 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/backstep-dev/backstep/internal/canon"
+	"github.com/backstep-dev/backstep/internal/web"
 	pb "github.com/backstep-dev/backstep/proto/backstep/v1"
-	"github.com/backstep-dev/backstep/web"
 )
 
 const adminKey = "made-up-admin-key-for-the-tests"
@@ -161,7 +161,7 @@ func routeDoors(t *testing.T, s *server, h holdings) (doors []door) {
 			rules = append(rules, route.Method+route.Path)
 		}
 	}
-	source := readFile(t, "../api/routes.go") + readFile(t, "../internal/app/process.go") + readFile(t, "../internal/app/listen.go")
+	source := readFile(t, "../internal/api/routes.go") + readFile(t, "../internal/app/process.go") + readFile(t, "../internal/app/listen.go")
 	for _, found := range regexp.MustCompile(`routes\.Handle(?:Func)?\("(\w*) ?([^"]+)"`).FindAllStringSubmatch(source, -1) {
 		if path := found[2]; !strings.HasPrefix(path, "/api/") && path != "/" {
 			rules = append(rules, "GET"+path)

@@ -17,9 +17,9 @@ import (
 	"github.com/ClickHouse/clickhouse-go/v2"
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
+	"github.com/backstep-dev/backstep/internal/store"
 	"github.com/backstep-dev/backstep/internal/testengine"
 	pb "github.com/backstep-dev/backstep/proto/backstep/v1"
-	"github.com/backstep-dev/backstep/store"
 )
 
 func wantStartRefused(t *testing.T, words string, flags ...string) {

@@ -33,9 +33,9 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/backstep-dev/backstep/internal/store"
+	"github.com/backstep-dev/backstep/internal/store/embedded"
 	pb "github.com/backstep-dev/backstep/proto/backstep/v1"
-	"github.com/backstep-dev/backstep/store"
-	"github.com/backstep-dev/backstep/store/embedded"
 )
 
 var (

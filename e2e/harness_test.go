@@ -23,6 +23,7 @@ import (
 	_ "github.com/backstep-dev/backstep/internal/app"
 	"github.com/backstep-dev/backstep/internal/testengine"
 	pb "github.com/backstep-dev/backstep/proto/backstep/v1"
+	"github.com/tidwall/gjson"
 )
 
 const patience = 90 * time.Second
@@ -96,7 +97,12 @@ func serve(t testing.TB, args ...string) *server {
 
 func start(t testing.TB, name string, args ...string) *server {
 	t.Helper()
-	s := &server{cmd: command(name, args...), exited: make(chan struct{})}
+	return startCommand(t, command(name, args...))
+}
+
+func startCommand(t testing.TB, cmd *exec.Cmd) *server {
+	t.Helper()
+	s, name := &server{cmd: cmd, exited: make(chan struct{})}, filepath.Base(cmd.Path)
 	s.cmd.Stdout, s.cmd.Stderr = &s.output, &s.output
 	must(t, s.cmd.Start())
 	go func() {
@@ -127,6 +133,10 @@ func start(t testing.TB, name string, args ...string) *server {
 	}
 	s.URL, s.OTLP, s.GRPC = announced("Dashboard|Health"), announced("OTLP/HTTP"), announced("gRPC API")
 	s.OTLPGRPC = strings.TrimPrefix(announced("OTLP/gRPC"), "http://")
+	// A log in JSON has an entry in place of the announcement.
+	if entry := gjson.Get(s.output.String(), `..#(msg=="Backstep is ready")`); entry.Exists() {
+		s.URL, s.OTLP = entry.Get("http").Str, entry.Get("otlp_http").Str
+	}
 	return s
 }
 

@@ -21,8 +21,8 @@ import (
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
-	"github.com/backstep-dev/backstep/dialect"
 	"github.com/backstep-dev/backstep/internal/corpus"
+	"github.com/backstep-dev/backstep/internal/dialect"
 	"github.com/backstep-dev/backstep/internal/modelapi"
 	pb "github.com/backstep-dev/backstep/proto/backstep/v1"
 	"github.com/backstep-dev/backstep/trajectory"

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/backstep-dev/backstep/dialect"
 	"github.com/backstep-dev/backstep/grading"
+	"github.com/backstep-dev/backstep/internal/dialect"
 )
 
 // refundChat is a conversation in the shapes of OpenAI's Chat Completions.
@@ -81,7 +81,7 @@ func ExampleGraders() {
 }
 
 func TestTheExamplesNeedNoPartOfTheServer(t *testing.T) {
-	dependencies, err := exec.CommandContext(t.Context(), "go", "list", "-deps", ".", "../dialect").Output()
+	dependencies, err := exec.CommandContext(t.Context(), "go", "list", "-deps", ".", "../internal/dialect").Output()
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/backstep-dev/backstep/dialect"
 	"github.com/backstep-dev/backstep/grading"
+	"github.com/backstep-dev/backstep/internal/dialect"
 	"github.com/backstep-dev/backstep/trajectory"
 )
 

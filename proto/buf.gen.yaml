@@ -7,13 +7,13 @@ plugins:
     out: .
     opt: paths=source_relative
   - local: [go, tool, -modfile=../tools/gen/go.mod, protoc-gen-grpc-gateway]
-    out: ../api/internal/gateway
+    out: ../internal/api/internal/gateway
     opt:
       - module=github.com/backstep-dev/backstep/proto/backstep/v1
       - standalone=true
       - grpc_api_configuration=backstep/v1/http.yaml
   - local: [go, tool, -modfile=../tools/gen/go.mod, protoc-gen-openapiv2]
-    out: ../api
+    out: ../internal/api
     strategy: all
     opt:
       - grpc_api_configuration=backstep/v1/http.yaml

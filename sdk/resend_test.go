@@ -11,8 +11,8 @@ import (
 
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
-	"github.com/backstep-dev/backstep/dialect"
 	"github.com/backstep-dev/backstep/internal/corpus"
+	"github.com/backstep-dev/backstep/internal/dialect"
 	"github.com/backstep-dev/backstep/internal/fielddiff"
 	"github.com/backstep-dev/backstep/internal/modelapi"
 	"github.com/backstep-dev/backstep/sdk"

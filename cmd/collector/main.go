@@ -3,6 +3,4 @@ package main
 
 import "github.com/backstep-dev/backstep/internal/app"
 
-func main() {
-	app.Main("collector", "Receives OTLP traces, stores them in ClickHouse and grades each run.", &app.Collector{})
-}
+func main() { app.Collector.Main() }

@@ -3,6 +3,4 @@ package main
 
 import "github.com/backstep-dev/backstep/internal/app"
 
-func main() {
-	app.Main("ui", "Serves Backstep's dashboard and API from the ClickHouse that collectors write to.", &app.UI{})
-}
+func main() { app.UI.Main() }

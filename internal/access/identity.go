@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/backstep-dev/backstep/store"
+	"github.com/backstep-dev/backstep/internal/store"
 )
 
 // Scope is a kind of thing that can be done in a project.

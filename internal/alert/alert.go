@@ -15,8 +15,8 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/backstep-dev/backstep/internal/redact"
+	"github.com/backstep-dev/backstep/internal/store"
 	pb "github.com/backstep-dev/backstep/proto/backstep/v1"
-	"github.com/backstep-dev/backstep/store"
 )
 
 const listedEpisodes = 500

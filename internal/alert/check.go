@@ -11,9 +11,9 @@ import (
 
 	"github.com/backstep-dev/backstep/internal/search"
 	"github.com/backstep-dev/backstep/internal/stats"
+	"github.com/backstep-dev/backstep/internal/store"
 	"github.com/backstep-dev/backstep/internal/text"
 	"github.com/backstep-dev/backstep/internal/wire"
-	"github.com/backstep-dev/backstep/store"
 )
 
 const (

@@ -17,8 +17,8 @@ import (
 	"github.com/backstep-dev/backstep/internal/judge"
 	"github.com/backstep-dev/backstep/internal/redact"
 	"github.com/backstep-dev/backstep/internal/search"
+	"github.com/backstep-dev/backstep/internal/store"
 	"github.com/backstep-dev/backstep/internal/wire"
-	"github.com/backstep-dev/backstep/store"
 )
 
 // Config is the alerts section of the config file.

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/backstep-dev/backstep/store"
+	"github.com/backstep-dev/backstep/internal/store"
 )
 
 const (

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/backstep-dev/backstep/dialect"
+	"github.com/backstep-dev/backstep/internal/dialect"
 	"github.com/backstep-dev/backstep/internal/labelled"
 	"github.com/backstep-dev/backstep/trajectory"
 )

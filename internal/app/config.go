@@ -10,19 +10,19 @@ import (
 	"slices"
 	"time"
 
-	"github.com/backstep-dev/backstep/api"
 	"github.com/backstep-dev/backstep/grading"
 	"github.com/backstep-dev/backstep/internal/access"
 	"github.com/backstep-dev/backstep/internal/alert"
+	"github.com/backstep-dev/backstep/internal/api"
 	"github.com/backstep-dev/backstep/internal/demo/scripted"
 	"github.com/backstep-dev/backstep/internal/judge"
 	"github.com/backstep-dev/backstep/internal/llm"
 	"github.com/backstep-dev/backstep/internal/mcptools"
 	"github.com/backstep-dev/backstep/internal/prices"
 	"github.com/backstep-dev/backstep/internal/redact"
+	"github.com/backstep-dev/backstep/internal/replay"
 	"github.com/backstep-dev/backstep/internal/search"
 	"github.com/backstep-dev/backstep/internal/yamlfile"
-	"github.com/backstep-dev/backstep/replay"
 )
 
 // config is the file given to --config.
@@ -45,6 +45,9 @@ type config struct {
 	// Policy is a path, written relative to the config file.
 	Policy string `yaml:"policy"`
 }
+
+// ConfigKeys lists what the config file may have.
+func ConfigKeys() []yamlfile.Key { return yamlfile.Keys(config{}) }
 
 func readConfig(path string) (config, error) {
 	var c config

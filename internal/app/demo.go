@@ -11,7 +11,7 @@ import (
 	"github.com/backstep-dev/backstep/internal/access"
 	"github.com/backstep-dev/backstep/internal/demo"
 	"github.com/backstep-dev/backstep/internal/llm"
-	"github.com/backstep-dev/backstep/store"
+	"github.com/backstep-dev/backstep/internal/store"
 )
 
 // demoProject keeps the demo's runs apart from a user's own.

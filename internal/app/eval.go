@@ -5,16 +5,14 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"log/slog"
 	"os"
 	"path/filepath"
-	"time"
 
 	"github.com/backstep-dev/backstep/internal/client"
 )
 
-// Eval is the command that runs an experiment, on a server of its own unless it is given one.
-type Eval struct {
+// evalCommand is the command that runs an experiment, on a server of its own unless it is given one.
+type evalCommand struct {
 	Command client.Eval `embed:""`
 	Config  string      `type:"path" group:"The temporary server:" placeholder:"FILE" help:"YAML config, for its prices, its policy and its judge."`
 	Policy  string      `type:"path" group:"The temporary server:" placeholder:"FILE" help:"YAML file with tools, budgets and rules. Replaces the config's policy."`
@@ -23,15 +21,14 @@ type Eval struct {
 }
 
 // Run exits with 0 if the gate passed, 1 if it failed, and 3 if the trials are too few to tell.
-func (c *Eval) Run(ctx context.Context) error {
+func (c *evalCommand) Run(ctx context.Context) error {
 	if c.Command.Server != "" && c.Config+c.Policy+c.Data != "" {
 		return errors.New("--config, --policy and --data are for the temporary server; the one at --server uses its own")
 	}
 	return c.Command.Judge(ctx, c.host, c.Data != "")
 }
 
-func (c *Eval) host(ctx context.Context, experiment string, work func(url string) (begun, complete bool)) error {
-	const anyPort = "127.0.0.1:0"
+func (c *evalCommand) host(ctx context.Context, experiment string, work func(url string) (begun, complete bool)) error {
 	data, keep := c.Data, true
 	if data == "" {
 		cache, err := os.UserCacheDir()
@@ -47,10 +44,7 @@ func (c *Eval) host(ctx context.Context, experiment string, work func(url string
 	serving, stop := context.WithCancel(context.WithoutCancel(ctx))
 	defer stop()
 	started := context.AfterFunc(ctx, stop)
-	err := during(serving, roles{
-		commonFlags: commonFlags{Config: c.Config, Policy: c.Policy, IdleTimeout: time.Minute, LogLevel: slog.LevelWarn},
-		data:        data, engine: c.Engine, temporary: true, httpAddr: anyPort, dashboard: &dashboardFlags{GRPCAddr: anyPort}, ingest: &ingestFlags{anyPort, anyPort},
-	}, func(_ context.Context, p *process) error {
+	err := during(serving, temporaryRoles(c.Config, c.Policy, data, c.Engine), func(_ context.Context, p *process) error {
 		started()
 		begun, complete := work(urlOf(p.listeners.http))
 		keep = c.Data != "" || (keep || begun) && !complete

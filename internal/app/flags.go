@@ -1,45 +1,22 @@
-// Package app reads the flags and the config, and wires the parts of Backstep into a process.
 package app
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"net/url"
-	"os"
-	"os/signal"
-	"syscall"
 	"time"
 
 	"github.com/alecthomas/kong"
 )
-
-// Main parses the command line into cli and runs the chosen command until it ends or is
-// interrupted. Every flag is also the variable BACKSTEP_<NAME>. It does not return.
-func Main(name, description string, cli any) {
-	const couldNotRun = 2
-	paceCollector()
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	// After the first signal, a second one ends the process at once.
-	context.AfterFunc(ctx, stop)
-	command := kong.Parse(cli,
-		kong.Name(name), kong.Description(description), kong.DefaultEnvars("BACKSTEP"),
-		kong.BindTo(ctx, (*context.Context)(nil)),
-		kong.Exit(func(code int) { os.Exit(min(code, 1) * couldNotRun) }),
-	)
-	if err := command.Run(); err != nil && !errors.Is(err, context.Canceled) {
-		fmt.Fprintf(os.Stderr, "%s: %v\n", name, err)
-		os.Exit(couldNotRun)
-	}
-	os.Exit(0)
-}
 
 type commonFlags struct {
 	Config      string        `type:"path" placeholder:"FILE" help:"YAML file that names model providers, prices and a policy."`
 	Policy      string        `type:"path" placeholder:"FILE" help:"YAML file with tools, budgets and rules. Replaces the config's policy."`
 	IdleTimeout time.Duration `default:"60s" help:"Silence after which a run whose root span never came counts as finished."`
 	LogLevel    slog.Level    `default:"info" help:"Least severe messages to log: debug, info, warn or error."`
+	LogFormat   string        `enum:"text,json" default:"text" help:"How the log on standard error is written: text or json."`
+	TraceTo     *url.URL      `placeholder:"URL" help:"Send traces of Backstep's own work to this OTLP/HTTP endpoint."`
 	Access      accessFlags   `embed:""`
 }
 
@@ -53,8 +30,8 @@ type dashboardFlags struct {
 	GRPCAddr string `name:"grpc-addr" default:"127.0.0.1:7421" help:"Address for the gRPC API."`
 }
 
-// Serve is the command that does everything in one process.
-type Serve struct {
+// serveCommand does everything in one process.
+type serveCommand struct {
 	Data       string `type:"path" default:"~/.backstep" placeholder:"DIR" help:"Folder for the embedded ClickHouse's data (default: ${default})."`
 	ClickHouse string `name:"clickhouse" placeholder:"DSN" help:"Use this ClickHouse server, 26.3 or newer, instead of the embedded one."`
 	Engine     string `type:"path" placeholder:"FILE" help:"ClickHouse library to embed, instead of the one that npm fetches."`
@@ -66,43 +43,65 @@ type Serve struct {
 }
 
 // Run serves until ctx ends.
-func (c *Serve) Run(ctx context.Context) error {
-	return run(ctx, roles{
+func (c *serveCommand) Run(ctx context.Context) error { return run(ctx, c.roles()) }
+
+func (c *serveCommand) roles() roles {
+	return roles{
 		commonFlags: c.Common, dsn: c.ClickHouse, data: c.Data, engine: c.Engine, demo: c.Demo,
 		httpAddr: c.Dashboard.HTTPAddr, dashboard: &c.Dashboard, ingest: &c.Ingest,
-	})
+	}
 }
 
-// Collector is the command that only receives and settles spans.
-type Collector struct {
+// collectorCommand only receives and settles spans.
+type collectorCommand struct {
 	ClickHouse string `name:"clickhouse" required:"" placeholder:"DSN" help:"The ClickHouse server, 26.3 or newer."`
 	HTTPAddr   string `name:"http-addr" default:"127.0.0.1:7422" help:"Address for health checks and metrics."`
 	Shard      shard  `default:"0/1" placeholder:"I/N" help:"Settle share I of N, from 0. Every share needs a running collector; with none, this one only receives."`
 
-	Common commonFlags `embed:""`
-	Ingest ingestFlags `embed:""`
+	Common  commonFlags      `embed:""`
+	Ingest  ingestFlags      `embed:""`
+	Version kong.VersionFlag `env:"-" help:"Print the version."`
 }
 
 // Run collects until ctx ends.
-func (c *Collector) Run(ctx context.Context) error {
+func (c *collectorCommand) Run(ctx context.Context) error {
 	return run(ctx, roles{commonFlags: c.Common, dsn: c.ClickHouse, httpAddr: c.HTTPAddr, ingest: &c.Ingest, shard: c.Shard})
 }
 
-// UI is the command that only serves the dashboard, the API and replays.
-type UI struct {
+// uiCommand only serves the dashboard, the API and replays.
+type uiCommand struct {
 	ClickHouse  string   `name:"clickhouse" required:"" placeholder:"DSN" help:"The ClickHouse server, 26.3 or newer."`
 	Coordinator *url.URL `placeholder:"URL" help:"The HTTP address of the one UI process that runs replays, alerts and sweeps. That one is started without this."`
 
-	Common    commonFlags    `embed:""`
-	Dashboard dashboardFlags `embed:""`
+	Common    commonFlags      `embed:""`
+	Dashboard dashboardFlags   `embed:""`
+	Version   kong.VersionFlag `env:"-" help:"Print the version."`
 }
 
 // Run serves until ctx ends.
-func (c *UI) Run(ctx context.Context) error {
-	if u := c.Coordinator; u != nil && (u.Scheme != "http" && u.Scheme != "https" || u.Host == "") {
-		return fmt.Errorf("--coordinator is %q; give a URL such as http://coordinator:7420", u.Redacted())
+func (c *uiCommand) Run(ctx context.Context) error {
+	if c.Coordinator != nil {
+		if err := checkWebAddress("--coordinator", c.Coordinator, "http://coordinator:7420"); err != nil {
+			return err
+		}
 	}
 	return run(ctx, roles{commonFlags: c.Common, dsn: c.ClickHouse, httpAddr: c.Dashboard.HTTPAddr, dashboard: &c.Dashboard, coordinator: c.Coordinator})
+}
+
+func checkWebAddress(flag string, address *url.URL, example string) error {
+	if address.Scheme != "http" && address.Scheme != "https" || address.Host == "" {
+		return fmt.Errorf("%s is %q; give a URL such as %s", flag, address.Redacted(), example)
+	}
+	return nil
+}
+
+// temporaryRoles are those of a server on free ports, for one command.
+func temporaryRoles(config, policy, data, engine string) roles {
+	const anyPort = "127.0.0.1:0"
+	return roles{
+		commonFlags: commonFlags{Config: config, Policy: policy, IdleTimeout: time.Minute, LogLevel: slog.LevelWarn},
+		data:        data, engine: engine, temporary: true, httpAddr: anyPort, dashboard: &dashboardFlags{GRPCAddr: anyPort}, ingest: &ingestFlags{anyPort, anyPort},
+	}
 }
 
 // shard is one of several equal shares of the traces. The zero value is all of them.

@@ -8,9 +8,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/backstep-dev/backstep/api"
-	"github.com/backstep-dev/backstep/ingest"
-	"github.com/backstep-dev/backstep/store"
+	"github.com/backstep-dev/backstep/internal/api"
+	"github.com/backstep-dev/backstep/internal/ingest"
+	"github.com/backstep-dev/backstep/internal/store"
 )
 
 const (

@@ -61,7 +61,7 @@ func (p *process) listen(ctx context.Context) error {
 
 func (p *process) serveHTTP(listener net.Listener, handler http.Handler) {
 	server := &http.Server{
-		Handler: p.protect(handler), TLSConfig: p.tls.Clone(), ReadHeaderTimeout: 10 * time.Second, ReadTimeout: 2 * time.Minute, IdleTimeout: 2 * time.Minute,
+		Handler: p.protect(traced(handler)), TLSConfig: p.tls.Clone(), ReadHeaderTimeout: 10 * time.Second, ReadTimeout: 2 * time.Minute, IdleTimeout: 2 * time.Minute,
 		ErrorLog: slog.NewLogLogger(p.logger.Handler(), slog.LevelWarn),
 	}
 	go func() {

@@ -11,7 +11,7 @@ import (
 
 	"github.com/backstep-dev/backstep/internal/redact"
 	"github.com/backstep-dev/backstep/internal/redact/secret"
-	"github.com/backstep-dev/backstep/store"
+	"github.com/backstep-dev/backstep/internal/store"
 )
 
 const (

@@ -12,7 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
-	"github.com/backstep-dev/backstep/store"
+	"github.com/backstep-dev/backstep/internal/store"
 )
 
 const (

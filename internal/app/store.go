@@ -5,8 +5,8 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/backstep-dev/backstep/store"
-	"github.com/backstep-dev/backstep/store/embedded"
+	"github.com/backstep-dev/backstep/internal/store"
+	"github.com/backstep-dev/backstep/internal/store/embedded"
 )
 
 func (p *process) openStore(ctx context.Context) error {

@@ -5,21 +5,21 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/backstep-dev/backstep/api"
+	"github.com/backstep-dev/backstep/internal/api"
 	"github.com/backstep-dev/backstep/internal/client"
 	"github.com/backstep-dev/backstep/internal/text"
 	"github.com/backstep-dev/backstep/trajectory"
 )
 
-// Test is the command that runs an agent against fixtures, and grades it as a server with the same config would.
-type Test struct {
+// testCommand is the command that runs an agent against fixtures, and grades it as a server with the same config would.
+type testCommand struct {
 	Command client.Test `embed:""`
 	Policy  string      `type:"path" placeholder:"FILE" help:"YAML file with tools, budgets and rules. Replaces the config's policy."`
 	Config  string      `type:"path" placeholder:"FILE" help:"The server's YAML config, for its prices, its policy and its providers."`
 }
 
 // Run exits with 0 if the tests passed, 1 if some failed, 2 if some could not run, and 3 if some could not be judged.
-func (c *Test) Run(ctx context.Context) error {
+func (c *testCommand) Run(ctx context.Context) error {
 	config, err := readConfig(c.Config)
 	if err != nil {
 		return err

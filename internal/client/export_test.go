@@ -17,9 +17,9 @@ import (
 	"go.opentelemetry.io/collector/pdata/plog"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
-	"github.com/backstep-dev/backstep/dialect"
 	"github.com/backstep-dev/backstep/internal/corpus"
-	"github.com/backstep-dev/backstep/store"
+	"github.com/backstep-dev/backstep/internal/dialect"
+	"github.com/backstep-dev/backstep/internal/store"
 	"github.com/backstep-dev/backstep/trajectory"
 )
 

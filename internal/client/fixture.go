@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/backstep-dev/backstep/internal/fixture"
-	"github.com/backstep-dev/backstep/replay"
+	"github.com/backstep-dev/backstep/internal/replay"
 	"github.com/backstep-dev/backstep/trajectory"
 )
 

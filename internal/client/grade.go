@@ -11,8 +11,8 @@ import (
 	"github.com/schollz/progressbar/v3"
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
-	"github.com/backstep-dev/backstep/dialect"
 	"github.com/backstep-dev/backstep/grading"
+	"github.com/backstep-dev/backstep/internal/dialect"
 	"github.com/backstep-dev/backstep/internal/importer"
 	"github.com/backstep-dev/backstep/internal/prices"
 	"github.com/backstep-dev/backstep/trajectory"

@@ -12,8 +12,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/encoding/protojson"
 
-	"github.com/backstep-dev/backstep/api"
 	"github.com/backstep-dev/backstep/grading"
+	"github.com/backstep-dev/backstep/internal/api"
 	"github.com/backstep-dev/backstep/internal/canon"
 	pb "github.com/backstep-dev/backstep/proto/backstep/v1"
 )

@@ -12,13 +12,13 @@ import (
 	"testing"
 	"time"
 
-	"github.com/backstep-dev/backstep/api"
-	"github.com/backstep-dev/backstep/dialect"
 	"github.com/backstep-dev/backstep/grading"
-	"github.com/backstep-dev/backstep/ingest"
 	"github.com/backstep-dev/backstep/internal/access"
+	"github.com/backstep-dev/backstep/internal/api"
+	"github.com/backstep-dev/backstep/internal/dialect"
+	"github.com/backstep-dev/backstep/internal/ingest"
+	"github.com/backstep-dev/backstep/internal/store"
 	"github.com/backstep-dev/backstep/internal/testengine"
-	"github.com/backstep-dev/backstep/store"
 	"github.com/backstep-dev/backstep/trajectory"
 )
 

@@ -14,8 +14,8 @@ import (
 	"github.com/backstep-dev/backstep/grading"
 	"github.com/backstep-dev/backstep/internal/launch"
 	"github.com/backstep-dev/backstep/internal/prices"
+	"github.com/backstep-dev/backstep/internal/replay"
 	pb "github.com/backstep-dev/backstep/proto/backstep/v1"
-	"github.com/backstep-dev/backstep/replay"
 )
 
 // The caps of a test, where neither a flag nor the config gives one.

@@ -15,7 +15,7 @@ import (
 	"github.com/backstep-dev/backstep/internal/canon"
 	"github.com/backstep-dev/backstep/internal/fixture"
 	"github.com/backstep-dev/backstep/internal/launch"
-	"github.com/backstep-dev/backstep/replay"
+	"github.com/backstep-dev/backstep/internal/replay"
 	"github.com/backstep-dev/backstep/trajectory"
 )
 

@@ -28,6 +28,9 @@ const (
 	CSV   Format = "csv"
 )
 
+// A file may state its version beside its list of tasks, or in any task.
+const versionKey, formatVersion = "backstep_dataset", 1
+
 // FormatOf goes by a file's name, and is empty if that does not say.
 func FormatOf(path string) Format {
 	return map[string]Format{".jsonl": JSONL, ".ndjson": JSONL, ".json": JSONL, ".yaml": YAML, ".yml": YAML, ".csv": CSV, ".tsv": CSV}[strings.ToLower(filepath.Ext(path))]
@@ -74,6 +77,13 @@ func Read(path string, source io.Reader, format Format) (File, error) {
 
 func (r *reader) fault(line int, err error) error { return fmt.Errorf("%s:%d: %w", r.path, line, err) }
 
+func (r *reader) checkVersion(line int, stated string) error {
+	if err := yamlfile.CheckVersion(versionKey, stated, formatVersion); err != nil {
+		return r.fault(line, err)
+	}
+	return nil
+}
+
 func (r *reader) add(line int, value any) error {
 	record, isObject := value.(map[string]any)
 	if input, isText := value.(string); isText {
@@ -81,6 +91,12 @@ func (r *reader) add(line int, value any) error {
 	} else if !isObject {
 		return r.fault(line, errors.New("a task must be an object with an input"))
 	}
+	if stated := record[versionKey]; stated != nil && stated != "" {
+		if err := r.checkVersion(line, fmt.Sprint(stated)); err != nil {
+			return err
+		}
+	}
+	delete(record, versionKey)
 	task, ignored, err := FromRecord(record)
 	switch earlier := r.lines[task.GetId()]; {
 	case err != nil:
@@ -118,6 +134,11 @@ func (r *reader) json(content string) error {
 			return r.fault(lineAt(start), fmt.Errorf("it is not JSON: %w", err))
 		}
 		whole := gjson.ParseBytes(raw)
+		if stated := whole.Get(versionKey); stated.Exists() {
+			if err := r.checkVersion(lineAt(start), stated.String()); err != nil {
+				return err
+			}
+		}
 		if list := whole.Get("tasks"); whole.IsObject() && list.IsArray() && !whole.Get("input").Exists() {
 			whole = list
 		}
@@ -146,10 +167,14 @@ func (r *reader) yaml(content string) error {
 		return err
 	}
 	w, items := &yamlfile.Walker{Path: r.path, MaxBytes: MaxBytes}, []*yaml.Node{root}
-	for i := 0; root.Kind == yaml.MappingNode && i < len(root.Content); i += 2 {
-		if root.Content[i].Value == "tasks" {
-			root = root.Content[i+1]
-			break
+	for top, i := root, 0; top.Kind == yaml.MappingNode && i < len(top.Content); i += 2 {
+		switch key, value := top.Content[i], top.Content[i+1]; {
+		case key.Value == "tasks" && root == top:
+			root = value
+		case key.Value == versionKey:
+			if err := r.checkVersion(key.Line, value.Value); err != nil {
+				return err
+			}
 		}
 	}
 	if root.Kind == yaml.SequenceNode {

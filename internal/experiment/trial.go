@@ -10,9 +10,9 @@ import (
 
 	"github.com/backstep-dev/backstep/grading"
 	"github.com/backstep-dev/backstep/internal/judge"
+	"github.com/backstep-dev/backstep/internal/store"
 	"github.com/backstep-dev/backstep/internal/wire"
 	pb "github.com/backstep-dev/backstep/proto/backstep/v1"
-	"github.com/backstep-dev/backstep/store"
 )
 
 // The outcomes of a trial.

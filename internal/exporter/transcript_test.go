@@ -6,8 +6,8 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"github.com/backstep-dev/backstep/dialect"
 	"github.com/backstep-dev/backstep/internal/canon"
+	"github.com/backstep-dev/backstep/internal/dialect"
 	"github.com/backstep-dev/backstep/internal/exporter"
 	"github.com/backstep-dev/backstep/internal/labelled"
 	"github.com/backstep-dev/backstep/trajectory"

@@ -7,8 +7,8 @@ import (
 
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
-	"github.com/backstep-dev/backstep/dialect"
 	"github.com/backstep-dev/backstep/internal/canon"
+	"github.com/backstep-dev/backstep/internal/dialect"
 	"github.com/backstep-dev/backstep/trajectory"
 )
 

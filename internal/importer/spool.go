@@ -13,7 +13,7 @@ import (
 	"go.opentelemetry.io/collector/pdata/ptrace"
 	"google.golang.org/protobuf/encoding/protowire"
 
-	"github.com/backstep-dev/backstep/dialect"
+	"github.com/backstep-dev/backstep/internal/dialect"
 )
 
 // A trace has the limits that it has in the server.

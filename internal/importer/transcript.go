@@ -7,7 +7,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/backstep-dev/backstep/dialect"
+	"github.com/backstep-dev/backstep/internal/dialect"
 	"github.com/backstep-dev/backstep/trajectory"
 )
 

@@ -8,7 +8,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"github.com/backstep-dev/backstep/dialect"
+	"github.com/backstep-dev/backstep/internal/dialect"
 )
 
 func TestATranscriptKeepsWhatItsRecordSays(t *testing.T) {

@@ -50,6 +50,7 @@ type Provider struct {
 	api     modelapi.API
 	timeout time.Duration
 	client  client
+	list    modelList
 }
 
 // New checks a provider's config. It reads the key, and nothing else, through getenv.
@@ -87,6 +88,7 @@ func New(config Config, getenv func(string) string) (*Provider, error) {
 		}
 	}
 	p.known = secret.NewKnown(key, config.BaseURL, config.Proxy)
+	p.list = newModelList(api, address, key, httpClient(proxy))
 	if api == modelapi.Anthropic {
 		p.client = newAnthropic(address, key, httpClient(proxy), config.Betas, timeout)
 	} else {

@@ -13,7 +13,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"github.com/backstep-dev/backstep/dialect"
+	"github.com/backstep-dev/backstep/internal/dialect"
 	"github.com/backstep-dev/backstep/trajectory"
 )
 

@@ -21,6 +21,8 @@ const (
 	maxAgents = 1000
 )
 
+const versionKey, formatVersion = "backstep_policy", 1
+
 // Policy is a checked policy file. A nil Policy is an empty one. It is safe for concurrent use.
 type Policy struct {
 	all     *scope
@@ -61,7 +63,15 @@ func Parse(path string, data []byte, codes []string) (*Policy, error) {
 }
 
 func (r *reader) policy(root *yaml.Node) *Policy {
-	fields := r.fields(root, "a policy", append(slices.Clone(sectionKeys), "agents")...)
+	// The version comes first, since a newer file need not fit the rest.
+	for i := 0; root != nil && root.Kind == yaml.MappingNode && i < len(root.Content); i += 2 {
+		if root.Content[i].Value == versionKey {
+			if err := yamlfile.CheckVersion(versionKey, root.Content[i+1].Value, formatVersion); err != nil {
+				r.stop(root.Content[i], "%v", err)
+			}
+		}
+	}
+	fields := r.fields(root, "a policy", append(slices.Clone(sectionKeys), "agents", versionKey)...)
 	p := &Policy{all: r.scope(&scope{}, fields), agents: map[string]*scope{}}
 	r.check(p.all)
 	// A mistake in the common part would be found again for every agent.

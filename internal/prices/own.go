@@ -36,6 +36,9 @@ type writtenPrice struct {
 	Reasoning  *float64 `yaml:"reasoning"`
 }
 
+// WrittenAs has the keys of an entry.
+func (*Price) WrittenAs() any { return writtenPrice{} }
+
 // UnmarshalYAML reads and checks an entry. A fault carries the entry's line.
 func (p *Price) UnmarshalYAML(decode func(any) error) error {
 	var node ast.Node

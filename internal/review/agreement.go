@@ -8,9 +8,9 @@ import (
 	"github.com/backstep-dev/backstep/grading"
 	"github.com/backstep-dev/backstep/internal/judge"
 	"github.com/backstep-dev/backstep/internal/stats"
+	"github.com/backstep-dev/backstep/internal/store"
 	"github.com/backstep-dev/backstep/internal/wire"
 	pb "github.com/backstep-dev/backstep/proto/backstep/v1"
-	"github.com/backstep-dev/backstep/store"
 )
 
 const wholeRun = "verdict"

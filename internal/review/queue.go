@@ -1,6 +1,6 @@
 package review
 
-import "github.com/backstep-dev/backstep/store"
+import "github.com/backstep-dev/backstep/internal/store"
 
 // Mix fills a page from both lists, so that a share of the places goes to passing runs. The turns
 // count from the end of the queue, so the mix holds for someone who takes one run at a time.

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/backstep-dev/backstep/store"
+	"github.com/backstep-dev/backstep/internal/store"
 )
 
 func TestSomeoneWhoTakesOneRunAtATimeGetsTheShareOfSamples(t *testing.T) {

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/backstep-dev/backstep/store"
+	"github.com/backstep-dev/backstep/internal/store"
 )
 
 // A trace that would hold up its round is set aside, and settled by a goroutine of its own.

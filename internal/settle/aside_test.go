@@ -7,10 +7,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/backstep-dev/backstep/dialect"
 	"github.com/backstep-dev/backstep/grading"
+	"github.com/backstep-dev/backstep/internal/dialect"
+	"github.com/backstep-dev/backstep/internal/store"
 	"github.com/backstep-dev/backstep/internal/testengine"
-	"github.com/backstep-dev/backstep/store"
 )
 
 // run starts a settler, and returns the function that stops it.

@@ -3,9 +3,9 @@ package settle
 import (
 	"time"
 
-	"github.com/backstep-dev/backstep/dialect"
 	"github.com/backstep-dev/backstep/grading"
-	"github.com/backstep-dev/backstep/store"
+	"github.com/backstep-dev/backstep/internal/dialect"
+	"github.com/backstep-dev/backstep/internal/store"
 	"github.com/backstep-dev/backstep/trajectory"
 )
 

@@ -11,9 +11,12 @@ import (
 	"slices"
 	"time"
 
-	"github.com/backstep-dev/backstep/dialect"
+	"go.opentelemetry.io/otel/attribute"
+
 	"github.com/backstep-dev/backstep/grading"
-	"github.com/backstep-dev/backstep/store"
+	"github.com/backstep-dev/backstep/internal/dialect"
+	"github.com/backstep-dev/backstep/internal/observe"
+	"github.com/backstep-dev/backstep/internal/store"
 	"github.com/backstep-dev/backstep/trajectory"
 )
 
@@ -63,6 +66,11 @@ func (s *Settler) round(ctx context.Context) (gap time.Duration, err error) {
 	}
 	if gap = min(roundGap+time.Duration(len(toRead))*gapPerTrace, pollInterval); ending >= behind && len(toRead)+len(work.settlements) > 0 {
 		gap = 0
+	}
+	if len(toRead) > 0 {
+		var end func(error)
+		ctx, end = observe.Start(ctx, "settle", attribute.Int("backstep.traces", len(toRead)))
+		defer func() { end(err) }()
 	}
 	take := func(d store.Due, t *store.Trace, err error) { work.take(ctx, d, t, err) }
 	if err = s.store.Recent(ctx, toRead, take); err == nil {

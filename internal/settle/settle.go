@@ -18,7 +18,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/backstep-dev/backstep/grading"
-	"github.com/backstep-dev/backstep/store"
+	"github.com/backstep-dev/backstep/internal/store"
 	"github.com/backstep-dev/backstep/trajectory"
 )
 

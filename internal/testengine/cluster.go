@@ -15,7 +15,7 @@ import (
 
 	"github.com/ClickHouse/clickhouse-go/v2"
 
-	"github.com/backstep-dev/backstep/store/embedded"
+	"github.com/backstep-dev/backstep/internal/store/embedded"
 )
 
 // Cluster is some engines that know each other as the shards of "Shards", and as the replicas of "Replicas".

@@ -15,7 +15,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/backstep-dev/backstep/store/embedded"
+	"github.com/backstep-dev/backstep/internal/store/embedded"
 )
 
 const (

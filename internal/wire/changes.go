@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"github.com/backstep-dev/backstep/grading"
+	"github.com/backstep-dev/backstep/internal/store"
 	pb "github.com/backstep-dev/backstep/proto/backstep/v1"
-	"github.com/backstep-dev/backstep/store"
 )
 
 // Changes gathers how runs' grades differ from earlier ones. The zero value has none.

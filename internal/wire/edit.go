@@ -11,8 +11,8 @@ import (
 
 	"github.com/backstep-dev/backstep/internal/canon"
 	"github.com/backstep-dev/backstep/internal/modelapi"
+	"github.com/backstep-dev/backstep/internal/replay"
 	pb "github.com/backstep-dev/backstep/proto/backstep/v1"
-	"github.com/backstep-dev/backstep/replay"
 	"github.com/backstep-dev/backstep/trajectory"
 )
 

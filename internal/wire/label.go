@@ -3,8 +3,8 @@ package wire
 import (
 	"strings"
 
+	"github.com/backstep-dev/backstep/internal/store"
 	pb "github.com/backstep-dev/backstep/proto/backstep/v1"
-	"github.com/backstep-dev/backstep/store"
 )
 
 // LabelOf returns what a request says, without its run or its time.

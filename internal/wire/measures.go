@@ -3,8 +3,8 @@ package wire
 import (
 	"math"
 
+	"github.com/backstep-dev/backstep/internal/store"
 	pb "github.com/backstep-dev/backstep/proto/backstep/v1"
-	"github.com/backstep-dev/backstep/store"
 )
 
 // Measures gives each measure of a group by its name. One that is unknown is not finite.

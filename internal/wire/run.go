@@ -2,8 +2,8 @@ package wire
 
 import (
 	"github.com/backstep-dev/backstep/grading"
+	"github.com/backstep-dev/backstep/internal/store"
 	pb "github.com/backstep-dev/backstep/proto/backstep/v1"
-	"github.com/backstep-dev/backstep/store"
 	"github.com/backstep-dev/backstep/trajectory"
 )
 

@@ -91,6 +91,9 @@ func decode(text string, target any) error {
 			return &yaml.SyntaxError{Token: document.Body.GetToken(), Message: secondDocument}
 		}
 		if err := yaml.NodeToValue(document.Body, target, yaml.Strict()); err != nil {
+			if unknown, is := errors.AsType[*yaml.UnknownFieldError](err); is {
+				unknown.Message += suggestion(document.Body, unknown.Token, target)
+			}
 			return err
 		}
 		decoded = true

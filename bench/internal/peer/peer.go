@@ -20,7 +20,7 @@ import (
 	notraces "go.opentelemetry.io/otel/trace/noop"
 	"go.uber.org/zap"
 
-	"github.com/backstep-dev/backstep/store/embedded"
+	"github.com/backstep-dev/backstep/internal/store/embedded"
 )
 
 // Batching is how the exporter groups spans. Zero Spans sends each request as it is.

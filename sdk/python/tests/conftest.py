@@ -3,6 +3,7 @@ import os
 import re
 import subprocess
 import threading
+from contextlib import contextmanager
 from pathlib import Path
 from urllib.request import Request, urlopen
 
@@ -89,8 +90,14 @@ def server(binary, model, refund_model, tmp_path_factory):
     full = {"openai-chat": "full-chat", "openai-responses": "full-responses", "anthropic": "full-anthropic"}
     others = [{"name": api, "api": api, "base_url": f"{model.url}/v1", "models": [name]} for api, name in full.items()]
     config.write_text(json.dumps({"providers": [*others, provider]}))
+    with running(binary, config, tmp_path_factory.mktemp("data")) as server:
+        yield server
+
+
+@contextmanager
+def running(binary, config, data):
     ports = [f"--{name}-addr=127.0.0.1:0" for name in ["http", "grpc", "otlp-http", "otlp-grpc"]]
-    command = [binary, "serve", "--config", config, "--data", tmp_path_factory.mktemp("data"), *ports]
+    command = [binary, "serve", "--config", config, "--data", data, *ports]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         # The first start may have to fetch the engine.
         watchdog = threading.Timer(600, process.kill)
