@@ -104,8 +104,10 @@ func TestFaultDiskFull(t *testing.T) {
 	s.kill()
 	s = serve(t, flags...)
 	l.target.Store(s)
+	// A start drops what merges have replaced, which can make room.
+	fillDisk(t, filler+"2", 0)
 	wantReadsOnly()
-	must(t, os.Remove(filler))
+	must(t, errors.Join(os.Remove(filler), os.Remove(filler+"2")))
 	l.awaitRuns(10)
 	stop()
 	auditFolder(t, s, data, l)

@@ -16,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tidwall/gjson"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
@@ -23,7 +24,6 @@ import (
 	_ "github.com/backstep-dev/backstep/internal/app"
 	"github.com/backstep-dev/backstep/internal/testengine"
 	pb "github.com/backstep-dev/backstep/proto/backstep/v1"
-	"github.com/tidwall/gjson"
 )
 
 const patience = 90 * time.Second

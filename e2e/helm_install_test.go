@@ -34,20 +34,22 @@ func decoded(t *testing.T, text string) string {
 	return string(data)
 }
 
+// daemon runs a tool until the test ends.
+func daemon(t *testing.T, args ...string) {
+	cmd, output := tool(t, args...), &lockedBuffer{}
+	cmd.Stdout, cmd.Stderr = output, output
+	must(t, cmd.Start())
+	t.Cleanup(func() {
+		_, _ = cmd.Process.Kill(), cmd.Wait()
+		if log := output.String(); t.Failed() {
+			t.Logf("%s ended with:\n%s", args[0], log[max(len(log)-1500, 0):])
+		}
+	})
+}
+
 func startKubernetes(t *testing.T) *kubernetes {
-	daemon := func(args ...string) {
-		cmd, output := tool(t, args...), &lockedBuffer{}
-		cmd.Stdout, cmd.Stderr = output, output
-		must(t, cmd.Start())
-		t.Cleanup(func() {
-			_, _ = cmd.Process.Kill(), cmd.Wait()
-			if log := output.String(); t.Failed() {
-				t.Logf("%s ended with:\n%s", args[0], log[max(len(log)-1500, 0):])
-			}
-		})
-	}
 	etcd, peer, address := "http://"+freeAddress(t), "http://"+freeAddress(t), freeAddress(t)
-	daemon("etcd", "--data-dir", t.TempDir(), "--unsafe-no-fsync", "--listen-client-urls", etcd, "--advertise-client-urls", etcd,
+	daemon(t, "etcd", "--data-dir", t.TempDir(), "--unsafe-no-fsync", "--listen-client-urls", etcd, "--advertise-client-urls", etcd,
 		"--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer, "--initial-cluster", "default="+peer)
 
 	key, err := rsa.GenerateKey(rand.Reader, 2048)
@@ -55,7 +57,7 @@ func startKubernetes(t *testing.T) *kubernetes {
 	keyFile := tempFile(t, "key.pem", string(pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)})))
 	k := &kubernetes{url: "https://" + address, token: rand.Text()}
 	_, port, _ := net.SplitHostPort(address)
-	daemon("kube-apiserver", "--etcd-servers", etcd, "--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--secure-port", port, "--cert-dir", t.TempDir(),
+	daemon(t, "kube-apiserver", "--etcd-servers", etcd, "--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--secure-port", port, "--cert-dir", t.TempDir(),
 		"--endpoint-reconciler-type=none", "--service-cluster-ip-range=10.0.0.0/24", "--token-auth-file", tempFile(t, "tokens.csv", k.token+",admin,1,system:masters\n"),
 		"--service-account-issuer", k.url, "--service-account-key-file", keyFile, "--service-account-signing-key-file", keyFile)
 	k.config = tempFile(t, "kubeconfig", fmt.Sprintf(`{"apiVersion":"v1","kind":"Config","current-context":"a","contexts":[{"name":"a","context":{"cluster":"a","user":"a"}}],

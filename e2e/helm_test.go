@@ -186,10 +186,25 @@ func TestTheChartsManyPodsDoTheJob(t *testing.T) {
 	}
 }
 
-func TestTheChartChecksItsValuesAndItsRules(t *testing.T) {
+func TestPrometheusEvaluatesTheExampleRules(t *testing.T) {
+	t.Parallel()
+	rules, address := readFile(t, chart+"/files/alerts.yaml"), freeAddress(t)
+	config := fmt.Sprintf("global: {evaluation_interval: 1s}\nrule_files: [%q]", tempFile(t, "alerts.yaml", rules))
+	daemon(t, "prometheus", "--config.file", tempFile(t, "prometheus.yaml", config), "--web.listen-address", address, "--storage.tsdb.path", t.TempDir())
+	eventually(t, "every rule is evaluated", func() bool {
+		response, err := http.Get("http://" + address + "/api/v1/rules")
+		if err != nil {
+			return false
+		}
+		defer response.Body.Close()
+		listed, _ := io.ReadAll(response.Body)
+		return strings.Count(string(listed), `"health":"ok"`) == strings.Count(rules, "- alert:")
+	})
+}
+
+func TestTheChartChecksItsValues(t *testing.T) {
 	t.Parallel()
 	succeed(t, tool(t, "helm", "lint", "--strict", chart, "--kube-version=1.34.0", "-f", documentedValues(t)))
-	succeed(t, tool(t, "promtool", "check", "rules", chart+"/files/alerts.yaml"))
 	for value, words := range map[string]string{"setlers.replicas=2": "setlers", "settlers.replicas=0": "replicas", "config.tls.cert_file=a": "tls", "coordinator.replicas=2": "replicas"} {
 		if out, err := tool(t, "helm", "template", chart, "--kube-version=1.34.0", "--set", value).CombinedOutput(); err == nil || !strings.Contains(string(out), words) {
 			t.Errorf("%s gives %v: %.300s", value, err, out)

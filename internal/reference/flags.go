@@ -19,7 +19,7 @@ func flagsOf(command *kong.Node) []*kong.Flag {
 	return slices.DeleteFunc(slices.Concat(command.AllFlags(true)...), func(f *kong.Flag) bool { return f.Name == "help" })
 }
 
-func writeFlags(p *page) error {
+func writeFlags(p *page) error { //nolint:unparam // The other pages can fail.
 	p.block("# Commands and flags")
 	p.block("Each flag is also a variable: `--http-addr` is `BACKSTEP_HTTP_ADDR`. [Running](../running.md) has the exit statuses.")
 	for _, command := range commands() {
