@@ -18,10 +18,18 @@ func fillDisk(t *testing.T, path string, leave int64) {
 	file, err := os.Create(path)
 	must(t, err)
 	defer file.Close()
+	// It grows in steps, since the engine may write meanwhile, and a step that does not fit is undone whole.
+	var size int64
 	eventually(t, "the disk is full", func() bool {
 		var disk syscall.Statfs_t
 		must(t, syscall.Statfs(path, &disk))
-		return syscall.Fallocate(int(file.Fd()), 0, 0, int64(disk.Bavail)*disk.Bsize-leave) == nil
+		room := int64(disk.Bavail)*disk.Bsize - leave
+		step := max(room-64<<20, min(room, 64<<20))
+		if room > 0 && syscall.Fallocate(int(file.Fd()), 0, size, step) != nil {
+			return false
+		}
+		size += step
+		return step == room
 	})
 }
 
@@ -104,10 +112,8 @@ func TestFaultDiskFull(t *testing.T) {
 	s.kill()
 	s = serve(t, flags...)
 	l.target.Store(s)
-	// A start drops what merges have replaced, which can make room.
-	fillDisk(t, filler+"2", 0)
 	wantReadsOnly()
-	must(t, errors.Join(os.Remove(filler), os.Remove(filler+"2")))
+	must(t, os.Remove(filler))
 	l.awaitRuns(10)
 	stop()
 	auditFolder(t, s, data, l)

@@ -52,3 +52,14 @@ func TestFlagsAreAlsoVariables(t *testing.T) {
 		}
 	}
 }
+
+func TestTheDataIsUnderHOMEByDefault(t *testing.T) {
+	t.Parallel()
+	home, cmd := t.TempDir(), command("backstep", slices.Concat([]string{"doctor"}, dashboardPorts, otlpPorts)...)
+	cache, err := os.UserCacheDir()
+	must(t, err)
+	cmd.Env = append(cmd.Env, "HOME="+home, "XDG_CACHE_HOME="+cache)
+	if out := succeed(t, cmd); !strings.Contains(out, "free for "+filepath.Join(home, ".backstep")) {
+		t.Errorf("the doctor says %s", out)
+	}
+}

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"log/slog"
 	"net/url"
+	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/alecthomas/kong"
@@ -32,7 +34,7 @@ type dashboardFlags struct {
 
 // serveCommand does everything in one process.
 type serveCommand struct {
-	Data       string `type:"path" default:"~/.backstep" placeholder:"DIR" help:"Folder for the embedded ClickHouse's data (default: ${default})."`
+	Data       string `type:"path" placeholder:"DIR" help:"Folder for the embedded ClickHouse's data (default: ~/.backstep)."`
 	ClickHouse string `name:"clickhouse" placeholder:"DSN" help:"Use this ClickHouse server, 26.3 or newer, instead of the embedded one."`
 	Engine     string `type:"path" placeholder:"FILE" help:"ClickHouse library to embed, instead of the one that npm fetches."`
 	Demo       bool   `help:"Run the example agents on a scripted model, into a project of their own."`
@@ -46,6 +48,10 @@ type serveCommand struct {
 func (c *serveCommand) Run(ctx context.Context) error { return run(ctx, c.roles()) }
 
 func (c *serveCommand) roles() roles {
+	// The parser would look ~ up in the list of users, where a container's or a service's has no home.
+	if home, err := os.UserHomeDir(); c.Data == "" && err == nil {
+		c.Data = filepath.Join(home, ".backstep")
+	}
 	return roles{
 		commonFlags: c.Common, dsn: c.ClickHouse, data: c.Data, engine: c.Engine, demo: c.Demo,
 		httpAddr: c.Dashboard.HTTPAddr, dashboard: &c.Dashboard, ingest: &c.Ingest,

@@ -143,7 +143,7 @@ func (p *process) configure() error {
 		return errors.New("--idle-timeout must be positive")
 	}
 	if p.dsn == "" && p.data == "" {
-		return errors.New("--clickhouse is empty")
+		return errors.New("there is nowhere to keep the data; give --clickhouse or, to serve, --data")
 	}
 	config, err := readConfig(p.Config)
 	if err != nil {

@@ -46,4 +46,5 @@ def test_the_tutorial(binary, tmp_path, monkeypatch):
                 ["bash", "-ec", script], cwd=tmp_path, env=variables, capture_output=True, text=True, timeout=300
             )
             assert done.returncode == 0, done.stdout + done.stderr
-            assert re.search(r"(?s)truncated_output.*5 of 5.*0 of 5.*The gate failed.*5 passed", done.stdout), done.stdout
+            story = r"(?s)truncated_output.*5 of 5.*0 of 5.*The gate failed.*5 passed"
+            assert re.search(story, done.stdout), done.stdout
