@@ -24,6 +24,7 @@ const (
 	usersFile    = "users.xml"
 	passwordFile = "password"
 	versionFile  = "version"
+	historyFile  = "history"
 	serverLock   = "server.lock" // held by the parent
 	engineLock   = "engine.lock" // held by the child
 )

@@ -100,7 +100,8 @@ func (e *Engine) arguments(want ports) []string {
 		"--listen_host=" + host,
 		"--tcp_port=" + strconv.Itoa(want.native),
 		"--http_port=" + strconv.Itoa(want.http),
-		"--interactive", "--disable_suggestion", "--history_file=/dev/null",
+		// The engine makes this file private, so as root it would take /dev/null from every other user.
+		"--interactive", "--disable_suggestion", "--history_file=" + e.folder.path(historyFile),
 		// The ports come back through a pipe, which works on a full disk and is never stale.
 		"--query=SYSTEM START LISTEN TCP; SYSTEM START LISTEN HTTP; " +
 			"SELECT getServerPort('tcp_port'), getServerPort('http_port') " +
