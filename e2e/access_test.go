@@ -161,7 +161,7 @@ func routeDoors(t *testing.T, s *server, h holdings) (doors []door) {
 			rules = append(rules, route.Method+route.Path)
 		}
 	}
-	source := readFile(t, "../internal/api/routes.go") + readFile(t, "../internal/app/process.go") + readFile(t, "../internal/app/listen.go")
+	source := readFile(t, "../internal/api/routes.go") + readFile(t, "../internal/app/wiring.go") + readFile(t, "../internal/app/listen.go")
 	for _, found := range regexp.MustCompile(`routes\.Handle(?:Func)?\("(\w*) ?([^"]+)"`).FindAllStringSubmatch(source, -1) {
 		if path := found[2]; !strings.HasPrefix(path, "/api/") && path != "/" {
 			rules = append(rules, "GET"+path)

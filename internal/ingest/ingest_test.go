@@ -213,7 +213,7 @@ func TestStockExportersDeliver(t *testing.T) {
 	measure(otlpmetrichttp.New(ctx, otlpmetrichttp.WithEndpointURL("http://"+f.httpAddr+"/v1/metrics")))
 	measure(otlpmetricgrpc.New(ctx, otlpmetricgrpc.WithEndpointURL("http://"+f.grpcAddr)))
 
-	if accepted := testutil.ToFloat64(f.accepted); accepted != 4 || f.commits.Load() != 4 {
+	if accepted := testutil.ToFloat64(f.accepted.WithLabelValues("traces")); accepted != 4 || f.commits.Load() != 4 {
 		t.Errorf("%v spans accepted in %d commits", accepted, f.commits.Load())
 	}
 }
