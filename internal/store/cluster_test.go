@@ -2,6 +2,7 @@ package store
 
 import (
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"os/exec"
@@ -52,12 +53,20 @@ func TestReplicatedTablesAreCreated(t *testing.T) {
 	keeper := exec.CommandContext(t.Context(), "java", "-cp", jar, "org.apache.zookeeper.server.ZooKeeperServerMain", config)
 	must(t, keeper.Start())
 	t.Cleanup(func() { _ = keeper.Wait() })
-	for deadline := time.Now().Add(time.Minute); ; time.Sleep(100 * time.Millisecond) {
+	// It listens before it serves.
+	serves := func() bool {
 		conn, err := net.Dial("tcp", free.Addr().String())
-		if err == nil {
-			must(t, conn.Close())
-			break
-		} else if time.Now().After(deadline) {
+		if err != nil {
+			return false
+		}
+		defer conn.Close()
+		_ = conn.SetDeadline(time.Now().Add(5 * time.Second))
+		_, _ = conn.Write([]byte("srvr"))
+		status, _ := io.ReadAll(conn)
+		return strings.Contains(string(status), "Mode:")
+	}
+	for deadline := time.Now().Add(time.Minute); !serves(); time.Sleep(100 * time.Millisecond) {
+		if time.Now().After(deadline) {
 			t.Fatal("ZooKeeper did not start")
 		}
 	}
