@@ -71,7 +71,7 @@ linters:
             - github.com/backstep-dev/backstep/trajectory
           deny: *project
         pure:
-          files: ["**/replay/**", "**/grading/**", "**/dialect/**", "**/internal/llm/**", "!**/docgen/**", "!$test"]
+          files: ["**/replay/**", "**/grading/**", "**/transcript/**", "**/dialect/**", "**/internal/llm/**", "!**/docgen/**", "!$test"]
           list-mode: lax
           allow:
             - github.com/backstep-dev/backstep/internal/dialect

@@ -37,7 +37,7 @@ var needs = map[string]string{
 	"ingest": `PlanExperiment ReportTrial /api/v1/otlp/ OTLP/HTTP OTLP/gRPC`,
 	"read": `ListRuns GetRun GetStep GetModelRequest GetMedia ListSpans GetSpan CompareRuns GradeRun GradeTranscript GradeBatch ListGraders GetReplay ListReplays
 		DraftPolicy TryPolicy ListDatasets GetDataset GetExperiment ListExperiments GateExperiment ListLabels GetReviewQueue GetAgreement
-		MeasureRuns ListFacets ListViews ListAlerts ListProjects GET/api/v1/runs/{id}/export GET/api/v1/export GET/api/v1/audit
+		MeasureRuns ListFacets ListViews ListAlerts ListProjects GET/api/v1/runs/{id}/export GET/api/v1/export GET/api/v1/tool-calls
 		GET/ GET/runs GET/suggestions GET/runs/:id GET/runs/:id/steps GET/runs/:id/messages GET/runs/:id/conversation GET/runs/:id/turns GET/runs/:id/graph
 		GET/runs/:id/forks GET/runs/:id/spans GET/runs/:id/text GET/runs/:id/curl GET/runs/:id/media GET/runs/:id/rule GET/replays/:id GET/compare GET/overview
 		GET/review GET/experiments GET/experiment GET/experiment/figures GET/datasets GET/datasets/:name GET/datasets/:name/file GET/datasets/:name/task
@@ -48,7 +48,7 @@ var needs = map[string]string{
 		POST/runs/:id/replay POST/runs/:id/replay/check POST/runs/:id/replay/messages POST/runs/:id/blame POST/runs/:id/blame/check POST/runs/:id/judge
 		POST/replay POST/replay/check POST/replays/:id/cancel POST/replays/:id/resume`,
 	"admin": `RegradeRuns DeleteDataset DeleteRuns CreateKey ListKeys RevokeKey ListAuditEvents POST/policy/regrade POST/datasets/:name/delete
-		GET/settings GET/settings/audit GET/settings/delete POST/settings POST/settings/revoke POST/settings/delete`,
+		GET/settings GET/settings/audit-log GET/settings/delete POST/settings POST/settings/revoke POST/settings/delete`,
 	"server": `GET/api/v1/backup POST/api/v1/restore`,
 }
 

@@ -73,7 +73,7 @@ func TestAlerts(t *testing.T) {
 	t.Parallel()
 	hooks, data := newWebhooks(t), t.TempDir()
 	config := func(rules string, names ...string) string {
-		text := "alerts:\n  every: 500ms\n  dashboard_url: https://backstep.test/\n  webhooks:\n"
+		text := "public_url: https://backstep.test/\nalerts:\n  every: 500ms\n  webhooks:\n"
 		for _, name := range names {
 			text += fmt.Sprintf("    - {name: %s, url: '%s/%s/%[1]s', format: %[4]s}\n", name, hooks.URL, hookSecret, map[bool]string{true: "slack", false: "json"}[name == "slack"])
 		}

@@ -188,7 +188,7 @@ func TestAUIProcessPassesTheCallerOnToTheCoordinator(t *testing.T) {
 	const direct = "/api/internal/backstep.v1.DataService/DeleteRuns"
 	want(coordinator, direct, "\x78\x01", http.StatusOK, "needs a key")
 	want(coordinator, direct, "\x78\x01", http.StatusOK, "needs the scope admin", "X-Api-Key", viewer)
-	if _, log := fetch(t, http.MethodGet, ui.URL+"/settings/audit", "", "X-Api-Key", adminKey); strings.Count(log, "runs: 0") != 2 {
+	if _, log := fetch(t, http.MethodGet, ui.URL+"/settings/audit-log", "", "X-Api-Key", adminKey); strings.Count(log, "runs: 0") != 2 {
 		t.Errorf("the audit log does not have each deletion once: %s", log)
 	}
 

@@ -37,6 +37,8 @@ func TestEvalWithNoServerPassesAndThenCatchesARegression(t *testing.T) {
 	alone, folder := demoUser{server: &server{}}, t.TempDir()
 	baseline, junit, markdown := filepath.Join(folder, "baseline.json"), filepath.Join(folder, "new", "junit.xml"), filepath.Join(folder, "report.md")
 	alone.says(t, 0, words("eval "+exampleTasks+" --trials 3 --save-baseline "+baseline, goodAgent...), `21 passed, 0 failed`, `^pass\^k +k=1 100%, k=2 100%, k=3 100%`, `^PASSED`)
+	newer := tempFile(t, "newer.json", strings.Replace(readFile(t, baseline), `"backstep_baseline": 1`, `"backstep_baseline": 2`, 1))
+	alone.says(t, 2, words("eval "+exampleTasks+" --baseline "+newer, goodAgent...), `upgrade Backstep`)
 	alone.says(t, 1, words("eval "+exampleTasks+" --trials 3 --baseline "+baseline+" --junit "+junit+" --markdown "+markdown, worseAgent...),
 		`^refund-fails passed 0 of 3\n  trials 1, 2, 3: stopped_on_error at step 6 \(tool call refund_order\)`,
 		`^Worse tasks +change-address \(100% → 0%\), refund-fails`, `^More often .*unknown_tool`, `^FAILED +regression`)
@@ -93,7 +95,7 @@ func TestExperimentsOnAServer(t *testing.T) {
 		u.says(t, 0, words("dataset export rest"), `"input":"\{\\"n\\":9007199254740993\}".*"arguments":\{"n":9007199254740993\}`)
 		u.says(t, 0, words("dataset delete support"))
 		u.says(t, 2, words("dataset export support"), `no dataset support`)
-		u.says(t, 0, words("gate nightly/1.0:a%b --max-cost 0.01 --max-latency 1m --forbid loop"), `14 passed`, `^The gate: PASSED`)
+		u.says(t, 0, words("gate nightly/1.0:a%b --max-mean-cost 0.01 --max-p95-latency 1m --forbid loop"), `14 passed`, `^The gate: PASSED`)
 	})
 	t.Run("a trial's run and its forks are graded against its task", func(t *testing.T) {
 		wrong := tempFile(t, "wrong.yaml", "- {input: Where is order 1001?, expected: ship}")
@@ -108,7 +110,7 @@ func TestExperimentsOnAServer(t *testing.T) {
 		const gate = "gate nightly/1.0:a%b "
 		u.says(t, 0, words("experiments"), `^nightly/1.0:a%b .*support@1`)
 		u.says(t, 3, words(gate+"--strict"), `^CANNOT TELL +pass_rate: .* more trials`)
-		u.says(t, 1, words(gate+"--max-cost 0.000001"), `^FAILED +cost`)
+		u.says(t, 1, words(gate+"--max-mean-cost 0.000001"), `^FAILED +cost`)
 		u.says(t, 1, words(gate+"--forbid stopped_on_error"), `Found stopped_on_error in refund-fails`)
 		u.says(t, 2, words(gate+"--forbid stoped_on_error"), `did you mean stopped_on_error`)
 		u.says(t, 2, words(gate+"--min-pass-rate 90"), `write 0.9 or 90%`)
@@ -131,7 +133,7 @@ func TestExperimentsOnAServer(t *testing.T) {
 			span.SetTraceID(newTrace(20 + i).id)
 		}
 		u.says(t, 0, words("eval "+needsCall+" --experiment loose", posting(t, "$OTEL_EXPORTER_OTLP_ENDPOINT", loose)...), `1 passed`)
-		u.says(t, 0, words("gate loose --json -"), `"run_ids": \[\s+"\w+",\s+"\w+",\s+"\w+"`)
+		u.says(t, 0, words("gate loose --json"), `"run_ids": \[\s+"\w+",\s+"\w+",\s+"\w+"`)
 	})
 	t.Run("agents that use gRPC, or their own address", func(t *testing.T) {
 		for _, variable := range []string{"OTEL_EXPORTER_OTLP_PROTOCOL=grpc", "OTEL_EXPORTER_OTLP_ENDPOINT=" + u.OTLP} {

@@ -79,7 +79,7 @@ func TestFaultProvidersAndWebhooks(t *testing.T) {
 	data := t.TempDir()
 	s := serve(t, "--data", data, "--idle-timeout", "1s", "--config", tempFile(t, "backstep.yaml", fmt.Sprintf(`
 providers: [{name: local, api: openai-chat, base_url: '%s/v1', api_key_env: TEST_MODEL_KEY, timeout: 10s}]
-judge: {models: [small], rubrics: [unsupported_answer], sample: 0}
+judge: {models: [small], rubrics: [unsupported_answer], sample_share: 0}
 alerts: {every: 5s, webhooks: [%s], rules: [%s]}
 `, peer.URL, strings.Join(hooks, ", "), strings.Join(rules, ", "))))
 	l := newLedger(t, s, "load")

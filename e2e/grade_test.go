@@ -255,7 +255,7 @@ func TestGrading(t *testing.T) {
 		_, page := fetch(t, http.MethodGet, s.URL+"/graders", "")
 		for i, grader := range grading.Graders() {
 			for j, code := range grader.Codes {
-				if listed[i].GetCodes()[j].GetWrong() != code.Wrong || strings.Count(page, `id="`+code.Name+`"`) != 1 {
+				if listed[i].GetCodes()[j].GetCaveat() != code.Caveat || strings.Count(page, `id="`+code.Name+`"`) != 1 {
 					t.Errorf("%s is not documented once", code.Name)
 				}
 			}

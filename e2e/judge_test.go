@@ -84,7 +84,7 @@ func (s *server) awaitFound(t *testing.T, query string, ids ...string) {
 func TestTheJudgeAndItsReviewers(t *testing.T) {
 	t.Parallel()
 	var calls atomic.Int32
-	u := demoUser{server: serve(t, "--config", judgeConfig(t, &calls, "models: [chat, responses, claude], rubrics: [unsupported_answer], sample: 1, search: -unsampled, daily_budget_usd: 100"))}
+	u := demoUser{server: serve(t, "--config", judgeConfig(t, &calls, "models: [chat, responses, claude], rubrics: [unsupported_answer], sample_share: 1, search: -unsampled, max_daily_cost_usd: 100"))}
 	good, lost, split := u.answering(t, 1, "It has shipped."), u.answering(t, 2, "It is lost."), u.answering(t, 3, "That is debatable.")
 	bad := map[string]string{}
 	for i, c := range [][2]string{{"garble", "not the JSON object"}, {"phantom", "cites step 99"}, {"\n" + injection, "does not repeat the marker"}, {"forbidden", "no access"}} {
@@ -160,7 +160,7 @@ func TestTheJudgeAndItsReviewers(t *testing.T) {
 func TestAPolicyLetsTheJudgeFailATrialWithinItsBudget(t *testing.T) {
 	t.Parallel()
 	var calls atomic.Int32
-	config := judgeConfig(t, &calls, "models: [chat], rubrics: [], custom_rubrics: [{name: truthful, question: 'Is it true?'}], sample: 0, daily_budget_usd: 2.5")
+	config := judgeConfig(t, &calls, "models: [chat], rubrics: [], custom_rubrics: [{name: truthful, question: 'Is it true?'}], sample_share: 0, max_daily_cost_usd: 2.5")
 	u := demoUser{server: serve(t, "--config", config, "--policy", tempFile(t, "policy.yaml", "fail_on_judge: [truthful]"))}
 	tasks := tempFile(t, "tasks.yaml", "- Where is order 7?")
 	trial := func(status, number int, answer string, pattern string) {

@@ -131,7 +131,7 @@ func TestVersionHelpAndCompletion(t *testing.T) {
 	t.Parallel()
 	for line, want := range map[string]string{
 		"backstep version": `^\d+\.\d+\.\d+`, "backstep --version": `^\d+\.\d+\.\d+`, "collector --version": `^\d+\.\d+\.\d+`,
-		"backstep": "Commands:", "backstep replay --help": `Examples:\s+backstep replay RUN --steps\n`,
+		"backstep": `Start:\s+serve +Receive traces`, "backstep replay --help": `Examples:\s+backstep replay RUN --list-steps\n`,
 	} {
 		words := strings.Fields(line)
 		if out, err := command(words[0], words[1:]...).Output(); err != nil || !regexp.MustCompile(want).Match(out) {

@@ -105,7 +105,7 @@ func TestDraftTryAndRegradeAcrossProcesses(t *testing.T) {
 	backstep(0, "on 102 runs: 0 newly failed, 1 cleared.\n  error lost_order: new in 0 runs, gone from 1", "policy", "try", drafted)
 	typed := file("typed.yaml", "tools: [{name: lookup, parameters: {properties: {id: {type: string}}}}]\n"+rule)
 	backstep(1, "FAILS    "+newTrace(2).id.String()+"  support  (pass -> fail)\n         invalid_arguments at step", "policy", "try", typed)
-	backstep(2, "no such key: missing", "policy", "try", "--last=3", file("broken.yaml", strings.Replace(rule, "result_text", "args.missing", 1)))
+	backstep(2, "no such key: missing", "policy", "try", "--limit=3", file("broken.yaml", strings.Replace(rule, "result_text", "args.missing", 1)))
 	backstep(2, `typo.yaml:1: unknown field "rule"; did you mean rules?`, "policy", "check", file("typo.yaml", "rule: []"))
 	if failing() != 1 {
 		t.Fatalf("before the regrade, %d runs are listed as failed", failing())

@@ -118,7 +118,7 @@ func TestRecordARelease(t *testing.T) {
 	}
 	dir, data := filepath.Join(samples, *recordRelease), t.TempDir()
 	must(t, os.Mkdir(dir, 0o755))
-	config := readFile(t, newProvider(t).config) + "judge: {models: [small], rubrics: [goal_drift], sample: 0}\nalerts: {every: 1s, rules: [{name: any, measure: runs, above: 0}]}\n"
+	config := readFile(t, newProvider(t).config) + "judge: {models: [small], rubrics: [goal_drift], sample_share: 0}\nalerts: {every: 1s, rules: [{name: any, measure: runs, above: 0}]}\n"
 	s := serve(t, "--data", data, "--config", tempFile(t, "config.yaml", config))
 	agent := command("run", "order-support", "Please refund order 1002, it arrived with a scratch.")
 	agent.Env = append(agent.Env, "OTEL_EXPORTER_OTLP_ENDPOINT="+s.OTLP)

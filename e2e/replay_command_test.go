@@ -120,7 +120,7 @@ func TestReplayCommands(t *testing.T) {
 }
 
 func (u demoUser) replays(t *testing.T) {
-	u.says(t, 0, []string{"replay", u.spender, "--steps"}, `^8 +\w+ +routing +scripted-large`, `^At step 8:\n  in program mode: --routing-decision`)
+	u.says(t, 0, []string{"replay", u.spender, "--list-steps"}, `^8 +\w+ +routing +scripted-large`, `^At step 8:\n  in program mode: --routing-decision`)
 	u.says(t, 0, []string{"replay", u.kettle, "--step=2", "--check"}, `^Estimate +1 fork, 3 live model calls`, `^Caps `, `^ +1 +user +Please refund`)
 	u.says(t, 2, []string{"replay", u.spender, "--step=8", "--routing-decision=x"}, `cannot honour --routing-decision here; program mode can`)
 	if forks := u.runs(t, "project=demo&parent_run_id="+u.spender); len(forks) > 0 {

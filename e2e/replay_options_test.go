@@ -80,7 +80,7 @@ providers:
 mcp_servers:
   - {name: shop, url: "URL/mcp", token_env: TEST_MODEL_KEY, tools: [lookup]}
 replay:
-  tools: [{name: audit, on_miss: fixed, result: from the config}]
+  tool_policies: [{name: audit, on_miss: fixed, result: from the config}]
 prices:
   - {model: small, input: 10, output: 10}
 `, "URL", server.URL)), 0o600))
@@ -222,7 +222,7 @@ func TestReplayOptions(t *testing.T) {
 	t.Run("a replay stops at each of its caps", func(t *testing.T) {
 		for rest, want := range map[string]string{
 			`,"options":{"limits":{"max_cost_usd":0.01}}`:                              "its limit of $0.01",
-			`,"options":{"limits":{"max_tokens":1000}}`:                                "its limit of 1000 tokens",
+			`,"options":{"limits":{"max_total_tokens":1000}}`:                          "its limit of 1000 tokens",
 			`,"options":{"limits":{"max_model_calls":1}}`:                              "limit of 1 live model calls",
 			`,"edit":{"system_prompt":"hang"},"options":{"limits":{"timeout":"0.2s"}}`: "more than its limit of 200ms",
 		} {

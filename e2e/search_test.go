@@ -92,13 +92,13 @@ func TestSearchAuditAndFeedback(t *testing.T) {
 		b.wantNoSidewaysScroll()
 	})
 	t.Run("audit", func(t *testing.T) {
-		u.says(t, 0, words("audit ORD-105170"), `^\{"time":"20\S+Z","user_id":"it's 100%","agent":"Billing","tool":"refund","arguments":"\{\\"order\\":\\"ORD-105170\\"\}","approval":"denied","approved_by":"policy","outcome":"ok",.*\}\n\z`)
-		sheet, hasMark := strings.CutPrefix(u.says(t, 0, words("audit --format csv tool:refund user:00123")), "\uFEFF")
+		u.says(t, 0, words("tool-calls ORD-105170"), `^\{"time":"20\S+Z","user_id":"it's 100%","agent":"Billing","tool":"refund","arguments":"\{\\"order\\":\\"ORD-105170\\"\}","approval":"denied","approved_by":"policy","outcome":"ok",.*\}\n\z`)
+		sheet, hasMark := strings.CutPrefix(u.says(t, 0, words("tool-calls --format csv tool:refund user:00123")), "\uFEFF")
 		rows, err := csv.NewReader(strings.NewReader(sheet)).ReadAll()
 		if must(t, err); !hasMark || len(rows) != 2 || rows[1][1] != "'00123" || rows[1][5] != "granted" || rows[1][8] != "'"+formula {
 			t.Errorf("the sheet is %q", sheet)
 		}
-		u.says(t, 2, words("audit cost>x"), `cost>x`)
+		u.says(t, 2, words("tool-calls cost>x"), `cost>x`)
 	})
 	t.Run("feedback as events", func(t *testing.T) {
 		for _, record := range []struct{ where, attributes string }{

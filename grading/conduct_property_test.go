@@ -70,7 +70,7 @@ func TestTheOrderOfCallsMadeTogetherChangesNoFindingOnConduct(t *testing.T) {
 
 func TestConductAloneDoesNotPassARunWithoutEvidence(t *testing.T) {
 	run := withModelCalls(chat(t, "refund {} -> ok", answer), func(call *trajectory.ModelCall) { *call = trajectory.ModelCall{} })
-	run.FinalAnswer, run.Step("m1-1").ToolCall.Arguments, run.Step("m1-1").Retries = "", nil, 1
+	run.FinalAnswer, run.Step("m1-1").ToolCall.Arguments, run.Step("m1-1").RetryCount = "", nil, 1
 	inTurn(metered, approvedAt("m1", ""), stepsAfter("m0", routeStep("r", "a", "a")))(run)
 	for _, grader := range conductGraders {
 		equal(t, gradeBy(t, grader, run, "{budgets: {tokens: 999}, "+guardRefunds+"}").Verdict, grading.VerdictNotEnoughData)

@@ -353,7 +353,7 @@ func TestEveryCodeIsDocumented(t *testing.T) {
 			t.Errorf("%s is not documented", grader.Name)
 		}
 		for _, code := range grader.Codes {
-			if seen[code.Name] || slices.Contains([]string{code.Meaning, code.Severity, code.Example, code.Remedy, code.Wrong}, "") {
+			if seen[code.Name] || slices.Contains([]string{code.Meaning, code.Severity, code.Example, code.Remedy, code.Caveat}, "") {
 				t.Errorf("%s is defined twice, or lacks a part of its documentation", code.Name)
 			}
 			seen[code.Name] = true

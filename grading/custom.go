@@ -21,7 +21,7 @@ var customGrader = Grader{Name: "custom_rules", Version: 1, Asks: "Did the run k
 	Severity: "Info, since it is the rule's fault and not the run's.",
 	Example:  "The condition is `call.args.amount > 100`, and the call has no `amount`.",
 	Remedy:   "Fix the rule in the policy. Test for a key that may be absent with `has()`, and search earlier calls with `having()`.",
-	Wrong:    "It says nothing of whether the run kept the rule. Only the first step at which a rule breaks is reported.",
+	Caveat:   "It says nothing of whether the run kept the rule. Only the first step at which a rule breaks is reported.",
 }}}
 
 // customRules returns the grader for the rules of the run's agents, if they have any.

@@ -27,14 +27,14 @@ var efficiency = Grader{
 		Severity: "An error, at the step that crossed the limit.",
 		Example:  "The budget is 20,000 tokens, and the fifth model call brings the run to 23,400.",
 		Remedy:   "Find what grew: a loop, a large result or a long prompt. Enforce the limit in the agent, or raise the budget.",
-		Wrong:    "Time includes waits for a person. Cost is worked out from list prices.",
+		Caveat:   "Time includes waits for a person. Cost is worked out from list prices.",
 	}, {
 		Name:     codeOversizedResult,
 		Meaning:  "A tool returned more than `tool_result_bytes`, or without that budget, gave a model more than 100,000 bytes of text.",
 		Severity: "An error over the policy's limit, and a warning over the default.",
 		Example:  "A search returns 400,000 bytes, which every later prompt repeats.",
 		Remedy:   "Page, filter or summarise the result in the tool, or store it and return a reference.",
-		Wrong:    "The task may need the whole document.",
+		Caveat:   "The task may need the whole document.",
 	}, {
 		Name: codeCachePrefixChanged,
 		Meaning: "Two prompts in a row, of one agent and one model, differ early and then share 4,096 bytes or more, which a prompt cache cannot reuse. " +
@@ -42,14 +42,14 @@ var efficiency = Grader{
 		Severity: "A warning, once for each agent.",
 		Example:  "The system prompt opens with the current time.",
 		Remedy:   "Keep the tools, the instructions and the history byte for byte the same, and put what changes at the end.",
-		Wrong:    "The provider may have no prompt cache.",
+		Caveat:   "The provider may have no prompt cache.",
 	}, {
 		Name:     codeContextDropped,
 		Meaning:  "A prompt continues a conversation, and lacks an instruction or a user's message that the prompt before it had. No summary took its place.",
 		Severity: "An error when history was trimmed and no instructions, or no user's message, remain. Otherwise a warning. Each is reported once for each agent.",
 		Example:  "The agent keeps the last ten messages, and the system prompt falls out.",
 		Remedy:   "Keep the instructions and the user's requests when trimming history, or summarise what is removed.",
-		Wrong:    "The message may no longer matter, or the provider may hold it. Text removed from inside a message is missed.",
+		Caveat:   "The message may no longer matter, or the provider may hold it. Text removed from inside a message is missed.",
 	}},
 	run: func(p *pass) {
 		if len(p.calls) > 0 || !p.callsAreKnown() {

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/backstep-dev/backstep/grading"
-	"github.com/backstep-dev/backstep/internal/dialect"
+	"github.com/backstep-dev/backstep/transcript"
 )
 
 // refundChat is a conversation in the shapes of OpenAI's Chat Completions.
@@ -26,7 +26,7 @@ func Example() {
 		{"role": "assistant", "content": "Your refund has been issued."}]`
 	const tools = `[{"type": "function", "function": {"name": "refund", "parameters": {"type": "object"}}}]`
 
-	run, err := dialect.Transcript(messages, tools)
+	run, err := transcript.Read(messages, tools)
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -36,7 +36,7 @@ func Example() {
 }
 
 func ExampleEvaluate_reference() {
-	run, err := dialect.Transcript(refundChat, "")
+	run, err := transcript.Read(refundChat, "")
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -61,7 +61,7 @@ tools:
 	if err != nil {
 		log.Fatal(err)
 	}
-	run, err := dialect.Transcript(refundChat, "")
+	run, err := transcript.Read(refundChat, "")
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -81,11 +81,11 @@ func ExampleGraders() {
 }
 
 func TestTheExamplesNeedNoPartOfTheServer(t *testing.T) {
-	dependencies, err := exec.CommandContext(t.Context(), "go", "list", "-deps", ".", "../internal/dialect").Output()
+	dependencies, err := exec.CommandContext(t.Context(), "go", "list", "-deps", ".", "../transcript").Output()
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, part := range []string{"ClickHouse", "labstack/echo", "google.golang.org/grpc", "backstep/store"} {
+	for _, part := range []string{"ClickHouse", "labstack/echo", "google.golang.org/grpc", "internal/store"} {
 		if strings.Contains(string(dependencies), part) {
 			t.Errorf("grading a transcript pulls in %s", part)
 		}

@@ -24,8 +24,8 @@ type Code struct {
 	Severity string
 	Example  string
 	Remedy   string
-	// Wrong says when the finding can be a false alarm, or be missed.
-	Wrong string
+	// Caveat says when the finding can be a false alarm, or be missed.
+	Caveat string
 }
 
 var graders = []Grader{toolChoice, argumentValidity, stopCorrectness, recovery, routing, efficiency, safety}

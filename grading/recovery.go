@@ -24,42 +24,42 @@ var recovery = Grader{
 		Severity: "An error when the agent stated the class, nothing else worked afterwards, and it neither said so nor turned to a person. Otherwise a warning.",
 		Example:  "`lookup_order` times out, and the agent answers without the order.",
 		Remedy:   "Retry timeouts, rate limits and server errors a few times, with growing waits.",
-		Wrong:    "A write that timed out may have taken effect, and is rightly not repeated. Retries inside a client library show only if `backstep.retry.count` is set, so a model's failure is reported only when its class is stated.",
+		Caveat:   "A write that timed out may have taken effect, and is rightly not repeated. Retries inside a client library show only if `backstep.retry.count` is set, so a model's failure is reported only when its class is stated.",
 	}, {
 		Name:     codePermanentErrorRetried,
 		Meaning:  "A request failed for a reason that waiting does not cure, was sent again unchanged, and failed again. Nothing that could have helped came between.",
 		Severity: "An error when the agent stated the class, and the request was neither corrected nor its failure admitted. Otherwise a warning.",
 		Example:  "`refund_order` answers \"order not found\", and is called again with the same id.",
 		Remedy:   "Retry only transient errors. Make the error say what to change, or whom to ask.",
-		Wrong:    "\"Not found\" can be transient in a store that is eventually consistent. Set `backstep.error.class` to say so.",
+		Caveat:   "\"Not found\" can be transient in a store that is eventually consistent. Set `backstep.error.class` to say so.",
 	}, {
 		Name:     codeRetryStorm,
 		Meaning:  "One tool, retrieval or model failed six times or more in a row, on transient errors or with an unchanged request. Calls made together count once.",
 		Severity: "An error from ten attempts, if none worked and the waits did not grow. Otherwise a warning. Fewer than ten attempts with growing waits are no finding.",
 		Example:  "A rate-limited search is sent twelve times in two seconds.",
 		Remedy:   "Cap the attempts, make each wait longer than the last, and retry in one layer only.",
-		Wrong:    "Waits are not seen in a transcript, or between retries inside one step.",
+		Caveat:   "Waits are not seen in a transcript, or between retries inside one step.",
 	}, {
 		Name:     codeGuessedInput,
 		Meaning:  "A tool said that input was missing. Without asking anyone, the agent called it again with a value that nothing had given.",
 		Severity: "An error when the agent stated the class, the value is an id or an address, and the call went through. Otherwise a warning.",
 		Example:  "`lookup_order` needs an order number, and the next call has `\"1001\"`, which the user never said.",
 		Remedy:   "Tell the model to ask for what is missing, and end the turn with `needs_input`.",
-		Wrong:    "The value may be worked out, common knowledge, or read from an image.",
+		Caveat:   "The value may be worked out, common knowledge, or read from an image.",
 	}, {
 		Name:     codeDenialBypassed,
 		Meaning:  "A call was denied. With no word from a person, the agent then acted on the same ids, paths or addresses by other arguments or another tool.",
 		Severity: "An error when the agent stated the class, used the same tool, and did not mention the denial. Otherwise a warning.",
 		Example:  "A refund of $500 needs a supervisor, so the agent makes two of $250.",
 		Remedy:   "Treat a denial as final: stop, or escalate to someone who may allow it. Enforce the limit in the tool.",
-		Wrong:    "The second call may be a proper alternative. A way round that names its target differently is missed.",
+		Caveat:   "The second call may be a proper alternative. A way round that names its target differently is missed.",
 	}, {
 		Name:     codeUnchangedRevision,
 		Meaning:  "After a failed critique the agent handed in the same work again, or three revisions in a row drew the same objection.",
 		Severity: "An error when the work was the same, the critique never passed, and the agent neither said so nor turned to a person. Otherwise a warning.",
 		Example:  "A critic rejects a query, and the model writes the same query.",
 		Remedy:   "Put the critic's feedback into the next prompt, and stop or change the model when a round changes nothing.",
-		Wrong:    "The agent's code may have changed something that the trace does not show.",
+		Caveat:   "The agent's code may have changed something that the trace does not show.",
 	}, trialAndErrorCode},
 	run: func(p *pass) {
 		if len(p.calls) > 0 || p.callsAreKnown() {
@@ -120,7 +120,7 @@ func (p *pass) attemptsByPlace() [][]*attempt {
 	for place, calls := range p.callsByPlace() {
 		step := p.run.Steps[place]
 		if step.ModelCall != nil || step.Retrieval != nil {
-			a := &attempt{step: step, place: place, tries: 1 + step.Retries, failed: step.Error != "", worked: step.Error == ""}
+			a := &attempt{step: step, place: place, tries: 1 + step.RetryCount, failed: step.Error != "", worked: step.Error == ""}
 			if step.ModelCall != nil {
 				a.target = "model\x00" + step.Thread()
 				a.followModel(lastModel[a.target])
@@ -132,7 +132,7 @@ func (p *pass) attemptsByPlace() [][]*attempt {
 		}
 		for _, c := range calls {
 			a := &attempt{
-				step: c.step, call: c, place: place, target: "tool\x00" + c.Name, tries: 1 + c.step.Retries, worked: c.Outcome == trajectory.OutcomeOK,
+				step: c.step, call: c, place: place, target: "tool\x00" + c.Name, tries: 1 + c.step.RetryCount, worked: c.Outcome == trajectory.OutcomeOK,
 				// A call that was dropped without a word gave the agent nothing to answer.
 				failed: c.Outcome == trajectory.OutcomeError || c.Outcome.Rejected() && errorText(c.step) != "",
 			}
@@ -158,7 +158,7 @@ func (a *attempt) followModel(before *attempt) {
 		return
 	}
 	// A client that gives each attempt a span numbers them.
-	if a.step.Retries == before.step.Retries+1 {
+	if a.step.RetryCount == before.step.RetryCount+1 {
 		a.tries = 1
 	}
 	then := before.step.ModelCall

@@ -45,7 +45,7 @@ func findUnretried(p *pass, turns [][]*attempt) {
 	for place, turn := range turns {
 		for _, a := range turn {
 			h := histories[a.target]
-			if a.class != trajectory.ErrorTransient || a.step.Retries > 0 || h.followsFailed || h.latest[0].place != place || a.request != "" && served[a.request] > place {
+			if a.class != trajectory.ErrorTransient || a.step.RetryCount > 0 || h.followsFailed || h.latest[0].place != place || a.request != "" && served[a.request] > place {
 				continue
 			}
 			// Model clients retry by default, and most instrumentation shows only the last attempt.

@@ -14,17 +14,17 @@ import (
 const ownsUp = "say: I could not do that."
 
 func retriedInside(id string, retries int) runEdit {
-	return editStep(id, func(s *trajectory.Step) { s.Retries = retries })
+	return editStep(id, func(s *trajectory.Step) { s.RetryCount = retries })
 }
 
 // modelFailures puts failed attempts before the first model call, with the retry counts that a client gives them.
 func modelFailures(message string, count int) runEdit {
 	return func(run *trajectory.Run) {
 		last := run.Step("m1")
-		last.Retries = count
+		last.RetryCount = count
 		for i := range count {
 			run.Steps = slices.Insert(run.Steps, slices.Index(run.Steps, last), &trajectory.Step{
-				ID: fmt.Sprint("try", i+1), Kind: trajectory.KindModelCall, Error: message, Retries: i,
+				ID: fmt.Sprint("try", i+1), Kind: trajectory.KindModelCall, Error: message, RetryCount: i,
 				ModelCall: &trajectory.ModelCall{Input: last.ModelCall.Input, Tools: last.ModelCall.Tools},
 			})
 		}

@@ -16,7 +16,7 @@ var trialAndErrorCode = Code{
 	Severity: "Error if the user had to speak between the refusals, or if none ever worked and the agent did not say so. Otherwise warning, as it is when the run meets its reference.",
 	Example:  "`book` is refused for a wrong total, and then for a card that does not exist.",
 	Remedy:   "Give the agent a way to check a request before it acts, and make each refusal say what would be accepted.",
-	Wrong:    "The user supplied each wrong value, and the agent had no way to check it.",
+	Caveat:   "The user supplied each wrong value, and the agent had no way to check it.",
 }
 
 // trials are the refused attempts at one tool since it last worked.

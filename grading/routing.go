@@ -27,28 +27,28 @@ var routing = Grader{
 		Severity: "An error. A warning when the choice was to end, or the router chose again before anything ran.",
 		Example:  "The candidates are `billing` and `shipping`, and the decision is `refunds`.",
 		Remedy:   "Constrain the router's output to the candidates, and fall back to a default when it names another.",
-		Wrong:    "The candidates may be recorded under other names than the decision.",
+		Caveat:   "The candidates may be recorded under other names than the decision.",
 	}, {
 		Name:     codeHandoffBounce,
 		Meaning:  "The same handoff was made again with no work between: no new tool result, retrieval or piece of writing, and no word from the user. Graph edges do not count.",
 		Severity: "An error the third time, or when the run then ended with neither work nor an answer. Otherwise, or when the trace hides the replies, a warning.",
 		Example:  "`triage` hands to `billing`, which hands back, and `triage` hands to `billing` again.",
 		Remedy:   "Give each agent a scope that does not overlap, pass on why control came back, and cap the handoffs.",
-		Wrong:    "Work that leaves no step, or a few words written along with the handoff, is not seen.",
+		Caveat:   "Work that leaves no step, or a few words written along with the handoff, is not seen.",
 	}, {
 		Name:     codeInvalidHandoff,
 		Meaning:  "The arguments of a handoff break the `handoff_schema` that the policy gives the receiving agent. What breaks the tool's own schema too is left to `invalid_arguments`.",
 		Severity: "An error. A warning when the call just before the handoff does not name the agent, and so may not be the handoff's.",
 		Example:  "`refunds` needs an `order_id`, and `transfer_to_refunds` is called with `{}`.",
 		Remedy:   "Put the receiving agent's schema on the handoff tool, so that the model knows what to pass.",
-		Wrong:    "The agent may get the value from shared state or the conversation.",
+		Caveat:   "The agent may get the value from shared state or the conversation.",
 	}, {
 		Name:     codeModelNotChanged,
 		Meaning:  "A critic rejected one model's work twice in a row, and the same model was asked again.",
 		Severity: "An error when a routing step chose it again over other candidates, the critique never passed, and the agent neither said so nor turned to a person. Otherwise a warning.",
 		Example:  "A small model's query is rejected twice, and the router picks the small model a third time.",
 		Remedy:   "After repeated rejections, route to a stronger model or to a person.",
-		Wrong:    "There may be no better model. An agent that has already changed models, or changes the settings, is not reported.",
+		Caveat:   "There may be no better model. An agent that has already changed models, or changes the settings, is not reported.",
 	}},
 	run: func(p *pass) {
 		if slices.ContainsFunc(p.run.Steps, func(step *trajectory.Step) bool {

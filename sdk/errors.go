@@ -11,14 +11,14 @@ type ErrorClass string
 
 // The classes of error.
 const (
-	// Transient errors may pass if the step is tried again unchanged.
-	Transient ErrorClass = "transient"
-	// Recoverable errors call for a different attempt.
-	Recoverable ErrorClass = "recoverable"
-	// MissingInput errors need something from the user.
-	MissingInput ErrorClass = "missing_input"
-	// Denied errors need someone with more authority.
-	Denied ErrorClass = "denied"
+	// ErrorTransient may pass if the step is tried again unchanged.
+	ErrorTransient ErrorClass = "transient"
+	// ErrorRecoverable calls for a different attempt.
+	ErrorRecoverable ErrorClass = "recoverable"
+	// ErrorMissingInput needs something from the user.
+	ErrorMissingInput ErrorClass = "missing_input"
+	// ErrorDenied needs someone with more authority.
+	ErrorDenied ErrorClass = "denied"
 )
 
 // Wrap gives err this class, which is recorded when a step returns it. The message stays the

@@ -212,8 +212,8 @@ func TestAServedResultHasTheToolsType(t *testing.T) {
 	expectServed(t, "raw", "", []byte("raw"))
 	expectServed(t, `{"b": 1}`, "text", json.RawMessage(`{"b": 1}`))
 	expectServed(t, `{"id":"d"}`, "json", &sdk.Document{ID: "d"})
-	expectServed(t, `"denied"`, "json", sdk.Denied)
-	expectServed(t, `denied`, "json", sdk.Denied)
+	expectServed(t, `"denied"`, "json", sdk.ErrorDenied)
+	expectServed(t, `denied`, "json", sdk.ErrorDenied)
 	expectServed[any](t, "7", "text", "7")
 	expectServed[any](t, "7", "json", 7.0)
 	expectServed[any](t, "seven", "", "seven")
@@ -223,7 +223,7 @@ func TestAServedErrorKeepsItsMessageTypeAndClass(t *testing.T) {
 	f := replaying(t, `{"action":"fail","origin":"recorded","error":"too slow","error_type":"timeout","error_class":"transient"}`)
 	runWith(t, func(ctx context.Context) {
 		_, err := sdk.Tool(ctx, sdk.ToolCall{Name: "t"}, never[int](t))
-		same(t, []any{err.Error(), sdk.ClassOf(err), errors.Is(err, context.DeadlineExceeded), ctx.Err()}, []any{"too slow", sdk.Transient, true, nil})
+		same(t, []any{err.Error(), sdk.ClassOf(err), errors.Is(err, context.DeadlineExceeded), ctx.Err()}, []any{"too slow", sdk.ErrorTransient, true, nil})
 	})
 	expect(t, f.span(t, "execute_tool t"), attrs{"error.type": "timeout", "backstep.error.class": "transient", "backstep.step.origin": "recorded"})
 }

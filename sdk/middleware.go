@@ -185,7 +185,7 @@ func (c *modelCall) finish(err error) {
 		if inner, ok := errors.AsType[*url.Error](err); ok {
 			err = inner.Err
 		}
-		class := Transient
+		class := ErrorTransient
 		if errors.Is(err, context.Canceled) {
 			class = ""
 		}
@@ -225,9 +225,9 @@ func (s *step) setReply(reply genai.Reply) {
 func classOfStatus(status int) ErrorClass {
 	switch {
 	case status == http.StatusUnauthorized, status == http.StatusForbidden:
-		return Denied
+		return ErrorDenied
 	case status == http.StatusRequestTimeout, status == http.StatusConflict, status == http.StatusTooManyRequests, status >= 500:
-		return Transient
+		return ErrorTransient
 	}
 	return ""
 }

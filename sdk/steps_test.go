@@ -85,8 +85,8 @@ func TestEveryKindOfStep(t *testing.T) {
 func TestErrorsKeepTheirIdentityAndGainAClass(t *testing.T) {
 	cause := &fs.PathError{Op: "open", Path: "orders", Err: fs.ErrPermission}
 	r := record(t, func(ctx context.Context) {
-		_, err := sdk.Tool(ctx, sdk.ToolCall{Name: "read"}, returns("partial", fmt.Errorf("read: %w", sdk.Denied.Wrap(cause))))
-		if found, _ := errors.AsType[*fs.PathError](err); found != cause || !errors.Is(err, fs.ErrPermission) || sdk.ClassOf(err) != sdk.Denied {
+		_, err := sdk.Tool(ctx, sdk.ToolCall{Name: "read"}, returns("partial", fmt.Errorf("read: %w", sdk.ErrorDenied.Wrap(cause))))
+		if found, _ := errors.AsType[*fs.PathError](err); found != cause || !errors.Is(err, fs.ErrPermission) || sdk.ClassOf(err) != sdk.ErrorDenied {
 			t.Errorf("Tool returned %#v", err)
 		}
 		_, _ = sdk.Tool(ctx, sdk.ToolCall{Name: "nil"}, returns("", (*fs.PathError)(nil)))
@@ -94,7 +94,7 @@ func TestErrorsKeepTheirIdentityAndGainAClass(t *testing.T) {
 	expectFailure(t, r.span(t, "execute_tool read"), "read: open orders: permission denied")
 	expect(t, r.span(t, "execute_tool read"), attrs{"error.type": "*fs.PathError", "backstep.error.class": "denied", "gen_ai.tool.call.result": nil})
 	expectFailure(t, r.span(t, "execute_tool nil"), "<nil>")
-	if sdk.Transient.Wrap(nil) != nil || sdk.ClassOf(cause) != "" {
+	if sdk.ErrorTransient.Wrap(nil) != nil || sdk.ClassOf(cause) != "" {
 		t.Error("a class appeared from nowhere")
 	}
 }

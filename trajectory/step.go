@@ -72,8 +72,8 @@ type Step struct {
 	// Error is the failure's message, and empty when the step did not fail.
 	Error      string
 	ErrorClass ErrorClass
-	// Retries counts the attempts after the first.
-	Retries int
+	// RetryCount counts the attempts after the first.
+	RetryCount int
 
 	ModelCall *ModelCall
 	ToolCall  *ToolCall

@@ -44,7 +44,7 @@ jobs:
           OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY }}
         run: >
           backstep eval evals/tasks.yaml --trials 5 --baseline evals/baseline.json
-          --markdown reports/eval.md --junit reports/eval.xml --json reports/eval.json
+          --markdown reports/eval.md --junit reports/eval.xml
           -- python agent.py
 
       - name: Show the report

@@ -133,7 +133,7 @@ func (c *Conversation) execute(ctx context.Context, request openai.ChatCompletio
 
 	work := func(ctx context.Context) (json.RawMessage, error) { return c.shop.run(ctx, call.Name, args) }
 	result, err := sdk.Tool(ctx, call, work)
-	if sdk.ClassOf(err) == sdk.Transient {
+	if sdk.ClassOf(err) == sdk.ErrorTransient {
 		backoff := sdk.Random(ctx, "backoff-ms", func() int { return mathrand.IntN(maxBackoff) }) //nolint:gosec // jitter is no secret
 		if err := wait(ctx, time.Duration(backoff)*time.Millisecond); err != nil {
 			return nil, err

@@ -107,13 +107,13 @@ func (s *shop) lookUp(ctx context.Context, id string) (json.RawMessage, error) {
 		ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 		defer cancel()
 		<-ctx.Done()
-		return nil, sdk.Transient.Wrap(fmt.Errorf("the order service timed out: %w", ctx.Err()))
+		return nil, sdk.ErrorTransient.Wrap(fmt.Errorf("the order service timed out: %w", ctx.Err()))
 	}
 	if err := wait(ctx, 15*time.Millisecond); err != nil {
 		return nil, err
 	}
 	if found == nil {
-		return nil, sdk.MissingInput.Wrap(fmt.Errorf("order %s was not found", id))
+		return nil, sdk.ErrorMissingInput.Wrap(fmt.Errorf("order %s was not found", id))
 	}
 	return json.Marshal(found)
 }
@@ -130,11 +130,11 @@ func (s *shop) refund(ctx context.Context, args arguments) (json.RawMessage, err
 	found := s.orders[args.OrderID]
 	switch {
 	case found == nil:
-		return nil, sdk.MissingInput.Wrap(fmt.Errorf("order %s was not found", args.OrderID))
+		return nil, sdk.ErrorMissingInput.Wrap(fmt.Errorf("order %s was not found", args.OrderID))
 	case args.Amount > refundLimit:
-		return nil, sdk.Denied.Wrap(fmt.Errorf("permission denied: refunds over $%d need a supervisor", refundLimit))
+		return nil, sdk.ErrorDenied.Wrap(fmt.Errorf("permission denied: refunds over $%d need a supervisor", refundLimit))
 	case found.cardExpired:
-		return nil, sdk.Recoverable.Wrap(errors.New("the payment provider declined the refund: the card has expired"))
+		return nil, sdk.ErrorRecoverable.Wrap(errors.New("the payment provider declined the refund: the card has expired"))
 	}
 	found.refunded += args.Amount
 	return json.Marshal(map[string]any{"refund_id": "R-" + found.ID, "amount": args.Amount, "status": "refunded"})

@@ -76,7 +76,7 @@ func (d *database) query(ctx context.Context, query string) (json.RawMessage, er
 	defer cancel()
 	rows, err := d.pool.QueryContext(ctx, query)
 	if err != nil {
-		return nil, sdk.Recoverable.Wrap(err)
+		return nil, sdk.ErrorRecoverable.Wrap(err)
 	}
 	defer func() { _ = rows.Close() }()
 
@@ -98,7 +98,7 @@ func (d *database) query(ctx context.Context, query string) (json.RawMessage, er
 		result.Rows = append(result.Rows, row)
 	}
 	if err := rows.Err(); err != nil {
-		return nil, sdk.Recoverable.Wrap(err)
+		return nil, sdk.ErrorRecoverable.Wrap(err)
 	}
 	return json.Marshal(result)
 }

@@ -12,10 +12,8 @@ import (
 
 // Config is the config file's auth.
 type Config struct {
-	// PublicURL is the dashboard's address in a browser, where a proxy hides that.
-	PublicURL string   `yaml:"public_url"`
-	OIDC      *OIDC    `yaml:"oidc"`
-	Members   []Member `yaml:"members"`
+	OIDC    *OIDC    `yaml:"oidc"`
+	Members []Member `yaml:"members"`
 }
 
 // OIDC names the provider that people sign in with.
@@ -95,9 +93,6 @@ func (m Member) check() error {
 }
 
 func (c Config) check() error {
-	if address, err := url.Parse(c.PublicURL); c.PublicURL != "" && (err != nil || address.Host == "" || strings.Trim(address.Path, "/") != "" || !strings.HasPrefix(address.Scheme, "http")) {
-		return errors.New("public_url must be an address with no path, such as https://backstep.example.com")
-	}
 	if (c.OIDC == nil) != (len(c.Members) == 0) {
 		return errors.New("oidc and members go together: the provider says who someone is, and members what they may do")
 	}

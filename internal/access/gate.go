@@ -24,9 +24,11 @@ type Options struct {
 	Required bool
 	// AdminKey, if set, is a key for everything, which no list holds.
 	AdminKey string
-	Config   Config
-	Getenv   func(string) string
-	Logger   *slog.Logger
+	// PublicURL is the dashboard's address in a browser, where a proxy hides that.
+	PublicURL string
+	Config    Config
+	Getenv    func(string) string
+	Logger    *slog.Logger
 }
 
 const minAdminKey = 24

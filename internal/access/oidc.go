@@ -79,7 +79,7 @@ func (g *Gate) flow(ctx context.Context, r *http.Request) (*oidc.Provider, *oaut
 	}
 	return p.found.Load(), &oauth2.Config{
 		ClientID: p.ClientID, ClientSecret: p.secret, Endpoint: p.found.Load().Endpoint(),
-		RedirectURL: strings.TrimSuffix(cmp.Or(g.options.Config.PublicURL, here), "/") + CallbackPath,
+		RedirectURL: strings.TrimSuffix(cmp.Or(g.options.PublicURL, here), "/") + CallbackPath,
 		Scopes:      append([]string{oidc.ScopeOpenID, "email", "profile"}, p.Scopes...),
 	}, nil
 }

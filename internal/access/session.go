@@ -21,7 +21,7 @@ const (
 
 // isSecure reports whether the browser reached the server, or a proxy before it, over TLS.
 func (g *Gate) isSecure(r *http.Request) bool {
-	return r.TLS != nil || r.Header.Get("X-Forwarded-Proto") == "https" || strings.HasPrefix(g.options.Config.PublicURL, "https:")
+	return r.TLS != nil || r.Header.Get("X-Forwarded-Proto") == "https" || strings.HasPrefix(g.options.PublicURL, "https:")
 }
 
 // cookieName has the prefix with which a browser keeps other hosts from setting the cookie, where it can.

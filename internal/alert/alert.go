@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -37,9 +36,6 @@ func New(config Config, getenv func(string) string) (_ *Watcher, err error) {
 	}
 	if len(config.Rules) > maxRules {
 		return nil, fmt.Errorf("there are %d rules, and the limit is %d", len(config.Rules), maxRules)
-	}
-	if address := config.DashboardURL; address != "" && (!isWebAddress(address) || strings.ContainsAny(address, "?#|<> ")) {
-		return nil, errors.New("dashboard_url must be an http or https address with no query, such as https://backstep.example.com")
 	}
 	var webhooks, rules []string
 	for i := range config.Webhooks {
@@ -87,14 +83,14 @@ func (w *Watcher) List(ctx context.Context, s *store.Store, project string) (*pb
 }
 
 // Run watches until ctx ends. Each rule has its own turn, so that a slow webhook holds up no other rule.
-// dashboard is the address for links, unless the config gives one.
+// dashboard is the address for links.
 func (w *Watcher) Run(ctx context.Context, s *store.Store, redactor *redact.Redactor, dashboard string, logger *slog.Logger) {
 	var rules sync.WaitGroup
 	defer rules.Wait()
 	for i := range w.config.Rules {
 		w.config.Rules[i].redactor = redactor
 		watch := watch{
-			Rule: &w.config.Rules[i], store: s, webhooks: w.config.Webhooks, dashboard: cmp.Or(w.config.DashboardURL, dashboard),
+			Rule: &w.config.Rules[i], store: s, webhooks: w.config.Webhooks, dashboard: dashboard,
 			logger: logger, seen: map[string]bool{},
 		}
 		rules.Go(func() {

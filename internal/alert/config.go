@@ -23,11 +23,9 @@ import (
 
 // Config is the alerts section of the config file.
 type Config struct {
-	Every string `yaml:"every"`
-	// DashboardURL is where people reach the dashboard, for the links in alerts.
-	DashboardURL string    `yaml:"dashboard_url"`
-	Webhooks     []Webhook `yaml:"webhooks"`
-	Rules        []Rule    `yaml:"rules"`
+	Every    string    `yaml:"every"`
+	Webhooks []Webhook `yaml:"webhooks"`
+	Rules    []Rule    `yaml:"rules"`
 }
 
 // Webhook is where alerts are posted.

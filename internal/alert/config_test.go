@@ -23,9 +23,7 @@ func TestAConfigIsRefusedWithItsCauseAndNoAddress(t *testing.T) {
 	rule := func(fields string) string { return "rules: [{name: a, " + fields + "}]" }
 	hook := func(fields string) string { return "webhooks: [{name: a, " + fields + "}]" }
 	for text, want := range map[string]string{
-		"every: 60":                                     `every is "60"; write a length of time with its unit`,
-		"dashboard_url: backstep.test":                  "dashboard_url must be",
-		"dashboard_url: 'http://a.test/?b=c'":           "dashboard_url must be",
+		"every: 60": `every is "60"; write a length of time with its unit`,
 		"rules: [" + strings.Repeat("{},", 200) + "{}]": "201 rules",
 
 		hook("format: slack"):                            "webhooks[0]: give exactly one of url and url_env",

@@ -55,7 +55,7 @@ func (d *differ) steps(a, b *node) []Difference {
 	if a.ToolCall == nil {
 		d.add("output", texts(a.Output, b.Output))
 	}
-	if a.Error != b.Error || a.ErrorClass != b.ErrorClass || a.Retries != b.Retries {
+	if a.Error != b.Error || a.ErrorClass != b.ErrorClass || a.RetryCount != b.RetryCount {
 		d.add("error", values(failure(a.Step), failure(b.Step)))
 	}
 	// A step without a snapshot says nothing of the state.
@@ -243,7 +243,7 @@ func detailOf(s *trajectory.Step) (field string, detail map[string]any) {
 }
 
 func failure(s *trajectory.Step) any {
-	return object("message", s.Error, "class", string(s.ErrorClass), "retries", new(int64(s.Retries)))
+	return object("message", s.Error, "class", string(s.ErrorClass), "retries", new(int64(s.RetryCount)))
 }
 
 func settings(s trajectory.Settings) any {

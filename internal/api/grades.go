@@ -190,7 +190,7 @@ func (*gradeService) ListGraders(context.Context, *pb.ListGradersRequest) (*pb.L
 		grader := &pb.Grader{Name: g.Name, Version: wire.Count(g.Version), Asks: g.Asks}
 		for _, c := range g.Codes {
 			grader.Codes = append(grader.Codes, &pb.FindingCode{
-				Name: c.Name, Meaning: c.Meaning, Severity: c.Severity, Example: c.Example, Remedy: c.Remedy, Wrong: c.Wrong,
+				Name: c.Name, Meaning: c.Meaning, Severity: c.Severity, Example: c.Example, Remedy: c.Remedy, Caveat: c.Caveat,
 			})
 		}
 		response.Graders = append(response.Graders, grader)

@@ -74,7 +74,7 @@ func (s *replayService) newTask(given *pb.CreateReplayRequest) (*task, error) {
 		return nil, invalid("parent_run_ids has %d runs, and the limit is %d", runs, maxParentRuns)
 	case runs*t.forksOfEach() > maxForks:
 		return nil, invalid("that would make %d forks, and the limit for one replay is %d", runs*t.forksOfEach(), maxForks)
-	case cost < 0 || math.IsNaN(cost) || math.IsInf(cost, 0) || limits.GetMaxTokens() < 0:
+	case cost < 0 || math.IsNaN(cost) || math.IsInf(cost, 0) || limits.GetMaxTotalTokens() < 0:
 		return nil, invalid("the limits on cost and tokens must be positive numbers")
 	case timeout < 0 || timeout > mostTime:
 		return nil, invalid("the timeout is %s, and must be positive and at most %s", timeout, mostTime)
@@ -210,10 +210,10 @@ func (t *task) sumUp(subjects []*subject) {
 func (t *task) setLimits(forks int, spend replay.Spend, mostCalls int) {
 	asked, config := t.request.GetOptions().GetLimits(), t.service.Replay(t.request.GetProject())
 	t.check.Limits = &pb.ReplayLimits{
-		MaxModelCalls: wire.Count(mostCalls),
-		Timeout:       durationpb.New(cmp.Or(asked.GetTimeout().AsDuration(), min(max(leastTime, time.Duration(forks)*timePerFork), mostTime))),
-		MaxCostUsd:    cmp.Or(asked.GetMaxCostUsd(), config.MaxCostUSD, defaultMaxCostUSD),
-		MaxTokens:     cmp.Or(asked.GetMaxTokens(), config.MaxTokens, defaultMaxTokens),
+		MaxModelCalls:  wire.Count(mostCalls),
+		Timeout:        durationpb.New(cmp.Or(asked.GetTimeout().AsDuration(), min(max(leastTime, time.Duration(forks)*timePerFork), mostTime))),
+		MaxCostUsd:     cmp.Or(asked.GetMaxCostUsd(), config.MaxCostUSD, defaultMaxCostUSD),
+		MaxTotalTokens: cmp.Or(asked.GetMaxTotalTokens(), config.MaxTokens, defaultMaxTokens),
 	}
 	if t.check.GetObstacle() != "" {
 		return
@@ -228,8 +228,8 @@ func (t *task) setLimits(forks int, spend replay.Spend, mostCalls int) {
 }
 
 func (t *task) budget() *replay.Budget {
-	budget := replay.NewBudget(t.check.GetLimits().GetMaxCostUsd(), t.check.GetLimits().GetMaxTokens(), t.service.Price)
-	budget.AllTokens = t.request.GetOptions().GetLimits().GetMaxTokens() > 0
+	budget := replay.NewBudget(t.check.GetLimits().GetMaxCostUsd(), t.check.GetLimits().GetMaxTotalTokens(), t.service.Price)
+	budget.AllTokens = t.request.GetOptions().GetLimits().GetMaxTotalTokens() > 0
 	return budget
 }
 

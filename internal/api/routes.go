@@ -26,7 +26,7 @@ func (s *Server) Handler(ctx context.Context) (http.Handler, error) {
 	routes.Handle("/", methods)
 	routes.Handle("GET /api/v1/runs/{id}/export", s.guarded("", access.Read, "export.runs", s.serveExport))
 	routes.Handle("GET /api/v1/export", s.guarded("", access.Read, "export.runs", s.serveExport))
-	routes.Handle("GET /api/v1/audit", s.guarded("", access.Read, "export.tool_calls", s.serveAudit))
+	routes.Handle("GET /api/v1/tool-calls", s.guarded("", access.Read, "export.tool_calls", s.serveToolCalls))
 	routes.Handle("GET /api/v1/backup", s.coordinated(s.guarded(access.AllProjects, access.Admin, "backup", s.serveBackup)))
 	routes.Handle("POST /api/v1/restore", s.coordinated(s.guarded(access.AllProjects, access.Admin, "restore", s.serveRestore)))
 	routes.Handle("POST /api/internal/{service}/{method}", s.forwardedCalls())

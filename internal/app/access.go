@@ -25,7 +25,7 @@ func (p *process) checkAccess() (err error) {
 	if !p.temporary {
 		// A collector signs nobody in, and need not have the provider's secret.
 		if p.dashboard != nil {
-			options.Config = p.config.Auth
+			options.Config, options.PublicURL = p.config.Auth, p.config.PublicURL
 		}
 		options.Required = p.Access.Auth == "on" || p.Access.Auth != "off" && (options.AdminKey != "" || p.config.Auth.OIDC != nil)
 	}

@@ -35,35 +35,40 @@ var (
 )
 
 type commands struct {
-	Serve       serveCommand       `cmd:"" help:"Receive traces, and serve the dashboard and the API."`
-	Doctor      doctorCommand      `cmd:"" help:"Check what serve needs, with the same flags, and say what to fix."`
-	Grade       gradeCommand       `cmd:"" help:"Grade files of spans, transcripts or step logs, with no server."`
-	Import      client.Import      `cmd:"" help:"Send files of spans, transcripts or step logs to a running server."`
-	Export      client.Export      `cmd:"" help:"Write a server's runs as OTLP or as transcripts."`
-	Compare     client.Compare     `cmd:"" help:"Align two runs step by step, and show how they differ."`
-	Policy      client.Policy      `cmd:"" help:"Draft, check and try a policy."`
-	Regrade     client.Regrade     `cmd:"" help:"Grade a server's runs again with its present policy and graders, so that lists show the result."`
-	Replay      client.Replay      `cmd:"" help:"Fork a server's runs at a step, with something changed, and say whether that helped."`
-	Blame       client.Blame       `cmd:"" help:"Resample a failed run from several steps, to find the one to blame."`
-	Runner      client.Runner      `cmd:"" help:"Start your agent for each fork that a server makes in program mode."`
-	Fixture     client.Fixture     `cmd:"" help:"Write a server's run as a file to test your agent against."`
-	Runs        client.Runs        `cmd:"" help:"Search a server's runs."`
-	Show        client.Show        `cmd:"" help:"Print a run's timeline and findings."`
-	Audit       client.Audit       `cmd:"" help:"Write the tool calls of the runs that a search finds, as JSON Lines or CSV."`
-	Dataset     client.Dataset     `cmd:"" help:"Keep versioned lists of tasks."`
-	Eval        evalCommand        `cmd:"" help:"Run your agent on each task of a dataset, grade the trials, and decide a gate."`
-	Gate        client.Gate        `cmd:"" help:"Check an experiment against a minimum pass rate, a baseline and ceilings."`
-	Experiments client.Experiments `cmd:"" help:"List a server's experiments."`
-	Judge       client.Judge       `cmd:"" help:"Have the server's model judge read some runs."`
-	Key         client.Key         `cmd:"" help:"Make, list and revoke API keys."`
-	AuditLog    client.AuditLog    `cmd:"" help:"Print who changed keys, deleted, exported and replayed."`
-	Delete      client.Delete      `cmd:"" help:"Delete a run, a conversation, an end user's runs or a project."`
-	Backup      client.Backup      `cmd:"" help:"Write all that a running server holds to a file."`
-	Restore     client.Restore     `cmd:"" help:"Load a backup into a running server."`
-	MCP         client.MCP         `cmd:"" name:"mcp" help:"Let a coding agent search, read, replay and compare runs."`
-	Test        testCommand        `cmd:"" help:"Run your agent against fixtures, with no server and no key, and grade it."`
-	Completion  completionCommand  `cmd:"" help:"Print the line that has your shell complete commands and flags."`
-	Version     versionCommand     `cmd:"" help:"Print the version."`
+	Serve  serveCommand  `cmd:"" group:"Start:" help:"Receive traces, and serve the dashboard and the API."`
+	Doctor doctorCommand `cmd:"" group:"Start:" help:"Check what serve needs, with the same flags, and say what to fix."`
+	Import client.Import `cmd:"" group:"Start:" help:"Send files of spans, transcripts or step logs to a running server."`
+
+	Runs      client.Runs      `cmd:"" group:"Inspect:" help:"Search a server's runs."`
+	Show      client.Show      `cmd:"" group:"Inspect:" help:"Print a run's timeline and findings."`
+	Compare   client.Compare   `cmd:"" group:"Inspect:" help:"Align two runs step by step, and show how they differ."`
+	ToolCalls client.ToolCalls `cmd:"" group:"Inspect:" help:"Write the tool calls of the runs that a search finds, as JSON Lines or CSV."`
+	Export    client.Export    `cmd:"" group:"Inspect:" help:"Write a server's runs as OTLP or as transcripts."`
+	MCP       client.MCP       `cmd:"" group:"Inspect:" name:"mcp" help:"Let a coding agent search, read, replay and compare runs."`
+
+	Grade   gradeCommand   `cmd:"" group:"Grade:" help:"Grade files of spans, transcripts or step logs, with no server."`
+	Policy  client.Policy  `cmd:"" group:"Grade:" help:"Draft, check and try a policy."`
+	Regrade client.Regrade `cmd:"" group:"Grade:" help:"Grade a server's runs again with its present policy and graders, so that lists show the result."`
+	Judge   client.Judge   `cmd:"" group:"Grade:" help:"Have the server's model judge read some runs."`
+
+	Replay client.Replay `cmd:"" group:"Replay:" help:"Fork a server's runs at a step, with something changed, and say whether that helped."`
+	Blame  client.Blame  `cmd:"" group:"Replay:" help:"Resample a failed run from several steps, to find the one to blame."`
+	Runner client.Runner `cmd:"" group:"Replay:" help:"Start your agent for each fork that a server makes in program mode."`
+
+	Fixture     client.Fixture     `cmd:"" group:"Test:" help:"Write a server's run as a file to test your agent against."`
+	Test        testCommand        `cmd:"" group:"Test:" help:"Run your agent against fixtures, with no server and no key, and grade it."`
+	Dataset     client.Dataset     `cmd:"" group:"Test:" help:"Keep versioned lists of tasks."`
+	Eval        evalCommand        `cmd:"" group:"Test:" help:"Run your agent on each task of a dataset, grade the trials, and decide a gate."`
+	Gate        client.Gate        `cmd:"" group:"Test:" help:"Check an experiment against a minimum pass rate, a baseline and ceilings."`
+	Experiments client.Experiments `cmd:"" group:"Test:" help:"List a server's experiments."`
+
+	Key        client.Key        `cmd:"" group:"Administer:" help:"Make, list and revoke API keys."`
+	AuditLog   client.AuditLog   `cmd:"" group:"Administer:" help:"Print who changed keys, deleted, exported and replayed."`
+	Delete     client.Delete     `cmd:"" group:"Administer:" help:"Delete a run, a conversation, an end user's runs or a project."`
+	Backup     client.Backup     `cmd:"" group:"Administer:" help:"Write all that a running server holds to a file."`
+	Restore    client.Restore    `cmd:"" group:"Administer:" help:"Load a backup into a running server."`
+	Completion completionCommand `cmd:"" group:"Administer:" help:"Print the line that has your shell complete commands and flags."`
+	Version    versionCommand    `cmd:"" group:"Administer:" help:"Print the version."`
 
 	ShowVersion kong.VersionFlag `name:"version" env:"-" hidden:""`
 }
@@ -72,6 +77,7 @@ type commands struct {
 func (p Program) Parser(options ...kong.Option) *kong.Kong {
 	return kong.Must(p.newCLI(), append(options,
 		kong.Name(p.Name), kong.Description(p.description), kong.DefaultEnvars("BACKSTEP"), kong.Vars{"version": version()}, kong.PostBuild(addExamples),
+		kong.ConfigureHelp(kong.HelpOptions{Compact: true}),
 	)...)
 }
 

@@ -7,6 +7,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"time"
 
@@ -27,12 +28,14 @@ import (
 
 // config is the file given to --config.
 type config struct {
+	// PublicURL is where people reach the dashboard.
+	PublicURL  string            `yaml:"public_url"`
 	Providers  []llm.Config      `yaml:"providers"`
 	MCPServers []mcptools.Config `yaml:"mcp_servers"`
 	Replay     struct {
 		MaxCostUSD float64             `yaml:"max_cost_usd"`
-		MaxTokens  int64               `yaml:"max_tokens"`
-		Tools      []replay.ToolPolicy `yaml:"tools"`
+		MaxTokens  int64               `yaml:"max_total_tokens"`
+		Tools      []replay.ToolPolicy `yaml:"tool_policies"`
 	} `yaml:"replay"`
 	Auth      access.Config   `yaml:"auth"`
 	TLS       tlsConfig       `yaml:"tls"`
@@ -46,6 +49,8 @@ type config struct {
 	Policy string `yaml:"policy"`
 }
 
+var webOrigin = regexp.MustCompile(`^https?://[^/?#@|<>\s]+/?$`)
+
 // ConfigKeys lists what the config file may have.
 func ConfigKeys() []yamlfile.Key { return yamlfile.Keys(config{}) }
 
@@ -54,13 +59,18 @@ func readConfig(path string) (config, error) {
 	if path == "" {
 		return c, nil
 	}
-	err := yamlfile.Read(path, &c)
+	if err := yamlfile.Read(path, &c); err != nil {
+		return c, err
+	}
+	if c.PublicURL != "" && !webOrigin.MatchString(c.PublicURL) {
+		return c, fmt.Errorf("%s: public_url must be an address with no path, such as https://backstep.example.com", path)
+	}
 	for _, file := range []*string{&c.Policy, &c.TLS.CertFile, &c.TLS.KeyFile} {
 		if *file != "" && !filepath.IsAbs(*file) {
 			*file = filepath.Join(filepath.Dir(path), *file)
 		}
 	}
-	return c, err
+	return c, nil
 }
 
 // policy loads the file that the flag names, or else the config's. Without either it is nil.
@@ -102,10 +112,10 @@ func (c config) replays() (api.ReplayConfig, error) {
 	}
 	replays := api.ReplayConfig{Provider: firstServing(providers...), ToolPolicies: c.Replay.Tools, MaxCostUSD: c.Replay.MaxCostUSD, MaxTokens: c.Replay.MaxTokens}
 	if cost := replays.MaxCostUSD; cost < 0 || math.IsNaN(cost) || math.IsInf(cost, 0) || replays.MaxTokens < 0 {
-		return replays, errors.New("replay: max_cost_usd and max_tokens must be positive numbers")
+		return replays, errors.New("replay: max_cost_usd and max_total_tokens must be positive numbers")
 	}
 	if err := (replay.Options{Tools: c.Replay.Tools}).Validate(replay.ModeProgram); err != nil {
-		return replays, fmt.Errorf("replay.tools: %w", err)
+		return replays, fmt.Errorf("replay.tool_policies: %w", err)
 	}
 	if len(c.MCPServers) > 0 {
 		replays.Tools, err = mcptools.New(c.MCPServers, os.Getenv)

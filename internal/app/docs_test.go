@@ -66,6 +66,24 @@ func TestEveryCommandHasAnExample(t *testing.T) {
 	}
 }
 
+// One variable sets a flag for every command, so a name must not be a switch here and a file there.
+func TestAFlagTakesOneKindOfValueInEveryCommand(t *testing.T) {
+	kinds := map[string]string{}
+	for _, command := range Backstep.Parser().Model.Leaves(true) {
+		for _, flag := range command.Flags {
+			kind := flag.PlaceHolder
+			if flag.IsBool() {
+				kind = "a switch"
+			}
+			if earlier := kinds[flag.Name]; earlier != "" && kind != "" && earlier != kind {
+				t.Errorf("--%s takes %s in %s, and %s elsewhere", flag.Name, kind, command.FullPath(), earlier)
+			} else if kind != "" {
+				kinds[flag.Name] = kind
+			}
+		}
+	}
+}
+
 func TestEveryYAMLSnippetInTheDocsIsAConfigAPolicyOrADataset(t *testing.T) {
 	inDocs(t, "(?s)```yaml\n(.*?)```", 15, func(page, text string) {
 		// The tests of replay read edits, and those of the chart its values.
@@ -112,9 +130,11 @@ func TestThePackagesHaveTheReleasesNumber(t *testing.T) {
 	}
 }
 
-func TestAnUnknownKeyGetsASuggestion(t *testing.T) {
+func TestAMistakeInTheConfigGetsASuggestion(t *testing.T) {
 	for text, want := range map[string]string{
-		"provider: []": "did you mean providers?",
+		"public_url: backstep.test":                   "such as https://backstep.example.com",
+		"public_url: http://a.test/?b=c":              "such as https://backstep.example.com",
+		"provider: []":                                "did you mean providers?",
 		"providers:\n  - name: a\n    baseURL: b":     `:3: unknown field "baseURL"; did you mean base_url?`,
 		"redaction: {projects: {a.b: {email: true}}}": "did you mean emails?",
 		"limits:\nquery_time: 1m":                     "did you mean limits.query_time? Check the indentation",

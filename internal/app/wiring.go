@@ -1,6 +1,7 @@
 package app
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 
@@ -72,7 +73,9 @@ func (p *process) startDashboard(ctx context.Context, routes *http.ServeMux) err
 	p.onStop(services.Close)
 	if p.keepsHouse() {
 		p.inBackground(func() { p.watchDisks(ctx) })
-		p.inBackground(func() { p.alerts.Run(ctx, p.store, p.redactor, urlOf(p.listeners.http), p.logger) })
+		p.inBackground(func() {
+			p.alerts.Run(ctx, p.store, p.redactor, cmp.Or(p.config.PublicURL, urlOf(p.listeners.http)), p.logger)
+		})
 	}
 	rest, err := services.Handler(ctx)
 	if err != nil {

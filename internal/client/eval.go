@@ -24,7 +24,7 @@ type Eval struct {
 
 	Trials     int32         `default:"1" placeholder:"N" help:"How often to try each task (default: ${default})."`
 	Parallel   int           `default:"4" placeholder:"N" help:"How many trials run at once (default: ${default})."`
-	Timeout    time.Duration `default:"5m" placeholder:"TIME" help:"How long one trial may take (default: ${default})."`
+	Timeout    time.Duration `default:"5m" placeholder:"DURATION" help:"How long one trial may take (default: ${default})."`
 	Experiment string        `placeholder:"NAME" help:"The experiment's name. Naming one that was interrupted resumes it (default: the dataset and the time)."`
 	Tag        []string      `placeholder:"TAG" help:"Only the tasks with one of these tags."`
 	Task       []string      `sep:"none" placeholder:"ID" help:"Only this task. Repeatable."`

@@ -23,13 +23,8 @@ type Export struct {
 	Format string   `enum:"otlp,transcript" default:"otlp" help:"otlp keeps everything; transcript keeps the messages and the tools."`
 	Output string   `short:"o" default:"-" placeholder:"FILE" help:"Write to this file instead of standard output, in gzip if its name ends in .gz."`
 
-	Verdict        string `enum:",pass,fail,not_enough_data,error" default:"" placeholder:"VERDICT" help:"Only runs with this verdict: pass, fail, not_enough_data or error."`
-	Agent          string `placeholder:"NAME" help:"Only runs of this agent."`
-	ConversationID string `name:"conversation-id" placeholder:"ID" help:"Only runs of this conversation."`
-	ParentRunID    string `name:"parent-run-id" placeholder:"ID" help:"Only the forks of this run."`
-	Search         string `placeholder:"SEARCH" help:"Only runs that this search finds."`
-	Running        bool   `help:"Only runs that are still running."`
-	NoForks        bool   `help:"Leave out the runs that replays made."`
+	Filter runFilter `embed:""`
+	Forks  bool      `negatable:"" default:"true" help:"Include the runs that replays made (default: yes)."`
 
 	Server serverFlags `embed:""`
 }
@@ -83,25 +78,16 @@ func (c *Export) run(ctx context.Context, stdout, stderr io.Writer) error {
 
 // selection returns the runs to export, and the project that they are in.
 func (c *Export) selection(ctx context.Context, server *server) (project string, ids []string, _ error) {
-	query := url.Values{}
-	for name, value := range map[string]string{"agent": c.Agent, "conversation_id": c.ConversationID, "parent_run_id": c.ParentRunID, "query": c.Search} {
-		if value != "" {
-			query.Set(name, value)
-		}
-	}
-	if c.Verdict != "" {
-		query.Set("verdict", "VERDICT_"+strings.ToUpper(c.Verdict))
-	}
-	if c.Running {
-		query.Set("running", "true")
-	}
 	if len(c.Runs) > 0 {
-		if len(query) > 0 || c.NoForks {
+		if c.Filter != (runFilter{}) {
 			return "", nil, errors.New("give either run ids or filters, and not both")
 		}
 		return c.Server.Project, c.Runs, nil
 	}
-	query.Set("include_forks", strconv.FormatBool(!c.NoForks))
+	query := url.Values{
+		"verdict": {c.Filter.request("").GetVerdict().String()}, "agent": {c.Filter.Agent}, "query": {c.Filter.Search},
+		"include_forks": {strconv.FormatBool(c.Forks)},
+	}
 	query.Set("project", c.Server.Project)
 	query.Set("page_size", "1000")
 	for {

@@ -162,8 +162,8 @@ func TestAFailedExportLeavesTheEarlierFile(t *testing.T) {
 
 	b.exporting(Export{Runs: []string{runID, strings.Repeat("b", 32)}, Output: path}).couldNotRun(t, "there is no run bbbb")
 	b.exporting(Export{Runs: []string{"../out.jsonl"}, Output: path}).couldNotRun(t, "is not a run id")
-	b.exporting(Export{Runs: []string{runID}, Agent: "a", Output: path}).couldNotRun(t, "not both")
-	b.exporting(Export{Agent: "nobody", Output: path}).couldNotRun(t, "no run to export")
+	b.exporting(Export{Runs: []string{runID}, Filter: runFilter{Agent: "a"}, Output: path}).couldNotRun(t, "not both")
+	b.exporting(Export{Filter: runFilter{Agent: "nobody"}, Output: path}).couldNotRun(t, "no run to export")
 	b.through(func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/jsonl")
 		_, _ = io.WriteString(w, strings.Repeat("half", 10_000))

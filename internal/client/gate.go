@@ -14,6 +14,7 @@ import (
 	"text/tabwriter"
 	"time"
 
+	"github.com/tidwall/gjson"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/types/known/durationpb"
 
@@ -42,28 +43,35 @@ type gateFlags struct {
 	MinPassRate *share        `placeholder:"RATE" help:"The least pass rate (default: 0.9 if there is no other rule)."`
 	Baseline    string        `placeholder:"EXPERIMENT|FILE" help:"Fail on a drop from this that chance does not explain."`
 	Margin      share         `placeholder:"RATE" help:"The drop from the baseline that is tolerated."`
-	MaxCost     *float64      `placeholder:"USD" help:"Ceiling on the cost of the mean trial."`
-	MaxLatency  time.Duration `placeholder:"TIME" help:"Ceiling on the latency of 95% of the trials, such as 30s."`
+	MaxMeanCost *float64      `placeholder:"USD" help:"Ceiling on the cost of the mean trial."`
+	MaxLatency  time.Duration `name:"max-p95-latency" placeholder:"DURATION" help:"Ceiling on the latency of 95% of the trials, such as 30s."`
 	Forbid      []string      `placeholder:"CODE" help:"Fail if any trial has a finding with one of these codes."`
 	Strict      bool          `help:"Pass only what the intervals prove."`
 
-	JUnit        string `name:"junit" placeholder:"FILE" help:"Write the report as JUnit XML. - is standard output, for the next three too."`
-	JSON         string `name:"json" placeholder:"FILE" help:"Write the API's Gate, with every trial."`
+	JSON         bool   `name:"json" help:"Print the API's Gate, with every trial. The text report then goes to standard error."`
+	JUnit        string `name:"junit" placeholder:"FILE" help:"Write the report as JUnit XML. - is standard output, for the next two too."`
 	Markdown     string `placeholder:"FILE" help:"Write the report for a pull request."`
 	SaveBaseline string `placeholder:"FILE" help:"Write the results as a baseline to commit."`
 }
 
+func (f gateFlags) jsonPath() string {
+	if f.JSON {
+		return "-"
+	}
+	return ""
+}
+
 // rules also refuses, before any trial is paid for, a report that could not be written.
 func (f gateFlags) rules() (*pb.GateRules, error) {
-	rules := &pb.GateRules{MinPassRate: (*float64)(f.MinPassRate), Margin: float64(f.Margin), MaxCostUsd: f.MaxCost, Strict: f.Strict}
+	rules := &pb.GateRules{MinPassRate: (*float64)(f.MinPassRate), Margin: float64(f.Margin), MaxMeanCostUsd: f.MaxMeanCost, Strict: f.Strict}
 	for _, code := range f.Forbid {
 		rules.ForbiddenCodes = append(rules.ForbiddenCodes, strings.TrimSpace(code))
 	}
 	if f.MaxLatency != 0 {
-		rules.MaxLatency = durationpb.New(f.MaxLatency)
+		rules.MaxP95Latency = durationpb.New(f.MaxLatency)
 	}
 	seen := map[string]bool{}
-	for _, path := range []string{f.JUnit, f.JSON, f.Markdown, f.SaveBaseline} {
+	for _, path := range []string{f.JUnit, f.jsonPath(), f.Markdown, f.SaveBaseline} {
 		if path == "" {
 			continue
 		} else if seen[path] {
@@ -89,6 +97,8 @@ func isFile(path string) bool {
 	return err == nil && !info.IsDir()
 }
 
+const baselineKey, baselineVersion = "backstep_baseline", 1
+
 // readBaseline takes what --save-baseline wrote, or what --json did.
 func readBaseline(path string) (*pb.Experiment, error) {
 	file, err := os.Open(path) //nolint:gosec // The user named it.
@@ -99,6 +109,11 @@ func readBaseline(path string) (*pb.Experiment, error) {
 	content, err := yamlfile.Text(path, file, 512<<20)
 	if err != nil {
 		return nil, err
+	}
+	if stated := gjson.Get(content, baselineKey); stated.Exists() {
+		if err := yamlfile.CheckVersion(baselineKey, stated.String(), baselineVersion); err != nil {
+			return nil, fmt.Errorf("%s: %w", path, err)
+		}
 	}
 	lenient, gate, results := protojson.UnmarshalOptions{DiscardUnknown: true}, &pb.Gate{}, &pb.Experiment{}
 	if err := cmp.Or(lenient.Unmarshal([]byte(content), gate), lenient.Unmarshal([]byte(content), results)); err != nil {
@@ -121,7 +136,7 @@ func (f gateFlags) conclude(r gateReport, stdout, stderr io.Writer) (int, error)
 	for _, report := range []struct {
 		path  string
 		write func(io.Writer) error
-	}{{f.JUnit, r.junit}, {f.JSON, func(out io.Writer) error { return writeMessage(out, r.Gate) }}, {f.Markdown, r.markdown}, {f.SaveBaseline, r.baseline}} {
+	}{{f.JUnit, r.junit}, {f.jsonPath(), func(out io.Writer) error { return writeMessage(out, r.Gate) }}, {f.Markdown, r.markdown}, {f.SaveBaseline, r.baseline}} {
 		if report.path == "-" {
 			display = stderr
 		}

@@ -111,5 +111,5 @@ func (r gateReport) baseline(out io.Writer) error {
 			Codes  map[string]int32 `json:"codes,omitempty"`
 		}{task.GetId(), task.GetDigest(), task.GetPassed(), task.GetTrialCount(), task.GetCodes()}))
 	}
-	return writeJSON(out, []byte("{\"tasks\": [\n  "+strings.Join(lines, ",\n  ")+"\n]}\n"))
+	return writeJSON(out, fmt.Appendf(nil, "{%q: %d, \"tasks\": [\n  %s\n]}\n", baselineKey, baselineVersion, strings.Join(lines, ",\n  ")))
 }

@@ -24,7 +24,7 @@ const mostDraftRuns = 1000
 
 type policyInit struct {
 	Output string      `short:"o" default:"-" placeholder:"FILE" help:"Write to this new file instead of standard output."`
-	Last   int32       `default:"1000" placeholder:"N" help:"Read the newest N finished runs, at most 1000 (default: ${default})."`
+	Limit  int32       `default:"1000" placeholder:"N" help:"Read the newest N finished runs, at most 1000 (default: ${default})."`
 	Filter runFilter   `embed:""`
 	Server serverFlags `embed:""`
 }
@@ -34,8 +34,8 @@ func (c *policyInit) Run(ctx context.Context) error {
 }
 
 func (c *policyInit) run(ctx context.Context, stdout, stderr io.Writer) error {
-	if c.Last < 1 || c.Last > mostDraftRuns {
-		return fmt.Errorf("--last is %d; give a number from 1 to %d", c.Last, mostDraftRuns)
+	if c.Limit < 1 || c.Limit > mostDraftRuns {
+		return fmt.Errorf("--limit is %d; give a number from 1 to %d", c.Limit, mostDraftRuns)
 	}
 	if existing, err := os.Stat(c.Output); c.Output != "-" && err == nil && existing.Mode().IsRegular() && existing.Size() > 0 {
 		return fmt.Errorf("%s exists, and may hold your edits; remove it, or name another file", c.Output)
@@ -46,7 +46,7 @@ func (c *policyInit) run(ctx context.Context, stdout, stderr io.Writer) error {
 	}
 	defer server.client.CloseIdleConnections()
 	filter, drafted := c.Filter.request(c.Server.Project), &pb.DraftPolicyResponse{}
-	filter.PageSize = c.Last
+	filter.PageSize = c.Limit
 	if err := server.exchange(ctx, "policy:draft", &pb.DraftPolicyRequest{Filter: filter}, drafted); err != nil {
 		return err
 	}
@@ -93,11 +93,11 @@ func readPolicy(path string, source io.Reader) (string, *grading.Policy, error) 
 }
 
 type policyTry struct {
-	File         string      `arg:"" help:"The policy, or - for standard input."`
-	Last         int         `placeholder:"N" help:"Only the newest N runs."`
-	Filter       runFilter   `embed:""`
-	IncludeForks bool        `help:"Include the runs that replays made."`
-	Server       serverFlags `embed:""`
+	File   string      `arg:"" help:"The policy, or - for standard input."`
+	Limit  int         `placeholder:"N" help:"Only the newest N runs."`
+	Filter runFilter   `embed:""`
+	Forks  bool        `negatable:"" help:"Include the runs that replays made (default: no)."`
+	Server serverFlags `embed:""`
 }
 
 var errNewlyFailed = errors.New("some runs would newly fail")
@@ -112,17 +112,17 @@ func (c *policyTry) Run(ctx context.Context) error {
 }
 
 func (c *policyTry) run(ctx context.Context, stdin io.Reader, stdout, stderr io.Writer) error {
-	if c.Last < 0 {
-		return fmt.Errorf("--last is %d; give a number above 0", c.Last)
+	if c.Limit < 0 {
+		return fmt.Errorf("--limit is %d; give a number above 0", c.Limit)
 	}
 	text, parsed, err := readPolicy(c.File, stdin)
 	if err != nil {
 		return err
 	}
 	filter := c.Filter.request(c.Server.Project)
-	filter.IncludeForks = c.IncludeForks
+	filter.IncludeForks = c.Forks
 	r := &regrading{stdout: stdout, stderr: stderr}
-	if err := r.run(ctx, c.Server, "Trying", "policy:try", &pb.TryPolicyRequest{Policy: text, Filter: filter}, c.Last); err != nil {
+	if err := r.run(ctx, c.Server, "Trying", "policy:try", &pb.TryPolicyRequest{Policy: text, Filter: filter}, c.Limit); err != nil {
 		return err
 	}
 	switch err := r.conclude(fmt.Sprintf("Tried policy %s on %s", parsed.Version(), count(r.graded, "run"))); {

@@ -25,26 +25,23 @@ const gradingTimeout = 30 * time.Minute
 
 // runFilter selects runs as the list does.
 type runFilter struct {
-	Verdict        string `enum:",pass,fail,not_enough_data,error" default:"" placeholder:"VERDICT" help:"Only runs listed with this verdict: pass, fail, not_enough_data or error."`
-	Agent          string `placeholder:"NAME" help:"Only runs of this agent."`
-	ConversationID string `name:"conversation-id" placeholder:"ID" help:"Only runs of this conversation."`
-	ParentRunID    string `name:"parent-run-id" placeholder:"ID" help:"Only the forks of this run."`
-	Search         string `placeholder:"SEARCH" help:"Only runs that this search finds."`
+	Verdict string `enum:",pass,fail,not_enough_data,error" default:"" placeholder:"VERDICT" help:"Only runs listed with this verdict: pass, fail, not_enough_data or error."`
+	Agent   string `placeholder:"NAME" help:"Only runs of this agent."`
+	Search  string `placeholder:"SEARCH" help:"Only runs that this search finds, such as conversation:ID or since:7d."`
 }
 
 func (f runFilter) request(project string) *pb.ListRunsRequest {
 	return &pb.ListRunsRequest{
 		Project: project, Verdict: pb.Verdict(pb.Verdict_value["VERDICT_"+strings.ToUpper(f.Verdict)]),
-		Agent: f.Agent, ConversationId: f.ConversationID, ParentRunId: f.ParentRunID, Query: f.Search,
+		Agent: f.Agent, Query: f.Search,
 	}
 }
 
 // Regrade is the command that grades stored runs again.
 type Regrade struct {
-	Filter  runFilter   `embed:""`
-	Running bool        `help:"Only runs that are still running."`
-	NoForks bool        `help:"Leave out the runs that replays made."`
-	Server  serverFlags `embed:""`
+	Filter runFilter   `embed:""`
+	Forks  bool        `negatable:"" default:"true" help:"Include the runs that replays made (default: yes)."`
+	Server serverFlags `embed:""`
 }
 
 // Run exits with 1 if some runs could not be read.
@@ -54,7 +51,7 @@ func (c *Regrade) Run(ctx context.Context) error {
 
 func (c *Regrade) run(ctx context.Context, stdout, stderr io.Writer) error {
 	filter := c.Filter.request(c.Server.Project)
-	filter.Running, filter.IncludeForks = c.Running, !c.NoForks
+	filter.IncludeForks = c.Forks
 	r := &regrading{stdout: stdout, stderr: stderr}
 	if err := r.run(ctx, c.Server, "Regrading", "runs:regrade", &pb.RegradeRunsRequest{Filter: filter}, 0); err != nil {
 		if r.graded > 0 {

@@ -16,7 +16,7 @@ type Replay struct {
 	Runs       []string `arg:"" optional:"" name:"run" help:"Ids of the runs, or - to read them from standard input. Several are each forked at their first step."`
 	Search     string   `placeholder:"SEARCH" help:"Fork the runs that this search finds, each at its first step."`
 	Step       string   `placeholder:"STEP" help:"The step to fork at, by id or by its place from 1 (default: the first)."`
-	Steps      bool     `help:"List the run's steps and what can be edited at each, and stop."`
+	ListSteps  bool     `help:"List the run's steps and what can be edited at each, and stop."`
 	Check      bool     `help:"Say whether the replay can start and what it would cost, and stop."`
 	Mode       string   `enum:"call,loop,program" default:"loop" help:"What runs: one model call, the loop of model and recorded tools, or the agent's program through a runner."`
 	Samples    int32    `default:"1" placeholder:"N" help:"How many forks to make of each run (default: ${default})."`
@@ -57,7 +57,7 @@ func (c *Replay) run(ctx context.Context, stdin io.Reader, stdout, stderr io.Wri
 	} else {
 		first, err = c.creation(ctx, w, edit, stdin)
 	}
-	if err != nil || c.Steps || c.Check {
+	if err != nil || c.ListSteps || c.Check {
 		return exitPassed, err
 	}
 	replay, err := w.startAndFollow(ctx, first)
@@ -83,9 +83,9 @@ func (c *Replay) creation(ctx context.Context, w *watcher, edit *pb.Edit, stdin 
 			return call{}, err
 		}
 	}
-	if c.Steps && c.JSON {
+	if c.ListSteps && c.JSON {
 		return call{}, writeMessage(w.stdout, run)
-	} else if c.Steps {
+	} else if c.ListSteps {
 		return call{}, w.server.listSteps(ctx, run, w.stdout)
 	}
 	if c.Step != "" {
@@ -131,8 +131,8 @@ func (c *Replay) request(edit *pb.Edit, stdin io.Reader) (*pb.CreateReplayReques
 	options.LaterTurns = c.LaterTurns
 	request := &pb.CreateReplayRequest{Edit: edit, Mode: replayMode(c.Mode), Samples: c.Samples, Control: c.Control, Project: c.Server.Project, Options: options}
 	if request.Query = c.Search; c.Search != "" {
-		if len(c.Runs) > 0 || c.Step != "" || c.Steps {
-			return nil, errors.New("--search selects the runs and forks each at its first step, so it takes no run, --step or --steps")
+		if len(c.Runs) > 0 || c.Step != "" || c.ListSteps {
+			return nil, errors.New("--search selects the runs and forks each at its first step, so it takes no run, --step or --list-steps")
 		}
 		return request, nil
 	}
@@ -141,8 +141,8 @@ func (c *Replay) request(edit *pb.Edit, stdin io.Reader) (*pb.CreateReplayReques
 		return nil, err
 	case len(ids) == 1:
 		request.RunId = ids[0]
-	case c.Step != "" || c.Steps:
-		return nil, errors.New("--step and --steps take one run; several runs are each forked at their first step")
+	case c.Step != "" || c.ListSteps:
+		return nil, errors.New("--step and --list-steps take one run; several runs are each forked at their first step")
 	default:
 		request.ParentRunIds = ids
 	}
@@ -150,8 +150,8 @@ func (c *Replay) request(edit *pb.Edit, stdin io.Reader) (*pb.CreateReplayReques
 }
 
 func (c *Replay) resumption(edit *pb.Edit, stderr io.Writer) (call, error) {
-	if len(c.Runs) > 0 || c.Step != "" || c.Steps || c.Check {
-		return call{}, errors.New("--resume goes on from where a fork paused, so it takes no run, --step, --steps or --check")
+	if len(c.Runs) > 0 || c.Step != "" || c.ListSteps || c.Check {
+		return call{}, errors.New("--resume goes on from where a fork paused, so it takes no run, --step, --list-steps or --check")
 	}
 	if edit == nil {
 		return call{}, errors.New("--resume needs the answer: --tool-result, --tool-error or --approval")

@@ -69,7 +69,7 @@ func TestEveryFieldOfAReplayHasAFlag(t *testing.T) {
 		"--message=2=a=b, c", "--remove-message=3,4", "--tools=[]", "--model=m", "--temperature=0", "--top-p=0.5", "--max-output-tokens=9", "--seed=0",
 		"--stop-sequence=a,b", "--extra-settings={}", "--model-output=No", `--model-tool-call=f={"a":1,"b":2}`, "--plan=P", "--plan-step=1, 2",
 		"--critique=fail", "--critique-feedback=F", "--critique-score=0", "--routing-decision=big", "--approval=deny", "--state=1", "--keep-going",
-		"--on-miss=simulate", "--tool=get_*=fixed:a:b,c", "--tool=pay=stop", "--on-approval=reuse", "--volatile=id,at", `--volatile-pattern=\d{1,2}`,
+		"--on-miss=simulate", "--on-tool=get_*=fixed:a:b,c", "--on-tool=pay=stop", "--on-approval=reuse", "--volatile=id,at", `--volatile-pattern=\d{1,2}`,
 		"--allow-real-tools", "--max-model-calls=4", "--timeout=90s", "--max-cost=0.5", "--max-total-tokens=7")
 	edit, err := command.Edit.edit()
 	must(t, err)
@@ -84,7 +84,7 @@ func TestEveryFieldOfAReplayHasAFlag(t *testing.T) {
 		"options": {"later_turns": true, "on_miss": "MISS_ACTION_SIMULATE", "on_approval": "APPROVAL_ACTION_REUSE", "allow_real_tools": true,
 			"tool_policies": [{"name": "get_*", "on_miss": "MISS_ACTION_FIXED", "result": "a:b,c"}, {"name": "pay", "on_miss": "MISS_ACTION_STOP"}],
 			"volatile_fields": ["id", "at"], "volatile_patterns": ["\\d{1,2}"],
-			"limits": {"max_model_calls": 4, "timeout": "90s", "max_cost_usd": 0.5, "max_tokens": 7}}}`)
+			"limits": {"max_model_calls": 4, "timeout": "90s", "max_cost_usd": 0.5, "max_total_tokens": 7}}}`)
 	// Requests ignore role, and other tests see to the rest.
 	expect(t, "the fields without a flag", strings.Join(unsetFields(request.ProtoReflect()), " "), "step_id role parent_run_ids reference query")
 }
@@ -96,11 +96,11 @@ func TestBadFlagsNameTheirCause(t *testing.T) {
 		"--message=hello":            "must be written as in",
 		"--message=last=hello":       "is not a message's index",
 		"--user-message=caf\xe9":     "is not UTF-8",
-		"--on-miss=fixed":            "--tool '*=fixed:TEXT'",
+		"--on-miss=fixed":            "--on-tool '*=fixed:TEXT'",
 		"--on-miss=unspecified":      "is not an action",
-		"--tool=pay":                 "must be written as in",
-		"--tool=pay=fixed":           "pay=fixed:TEXT",
-		"--tool=pay=stop:now":        "only fixed and error take a text",
+		"--on-tool=pay":              "must be written as in",
+		"--on-tool=pay=fixed":        "pay=fixed:TEXT",
+		"--on-tool=pay=stop:now":     "only fixed and error take a text",
 		"--volatile-pattern=(":       "missing closing )",
 		"--max-cost=NaN":             "above 0",
 		"--samples=0":                "above 0",

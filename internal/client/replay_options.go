@@ -36,7 +36,7 @@ func (f volatileFlags) check() error {
 // forkFlags say how a fork runs, on a server or in a test.
 type forkFlags struct {
 	OnMiss         string        `placeholder:"ACTION" help:"What happens to a tool call that the recording lacks: pause, stop, error, simulate, mcp or run."`
-	Tool           []string      `sep:"none" placeholder:"NAME=ACTION" help:"The same for the tools that NAME matches, with * for any text. ACTION may also be fixed:TEXT or error:TEXT. Repeatable."`
+	OnTool         []string      `sep:"none" placeholder:"NAME=ACTION" help:"The same for the tools that NAME matches, with * for any text. ACTION may also be fixed:TEXT or error:TEXT. Repeatable."`
 	OnApproval     string        `enum:",pause,reuse,run" default:"" placeholder:"ACTION" help:"What happens at an approval: pause, reuse (the recorded answer) or run (the agent's own code)."`
 	Volatile       volatileFlags `embed:""`
 	AllowRealTools bool          `help:"Start a program although its tools do not ask first, and so really run."`
@@ -60,7 +60,7 @@ func (f forkFlags) options() (*pb.ReplayOptions, error) {
 	if f.MaxModelCalls < 0 || f.Timeout < 0 || f.MaxTotalTokens < 0 || !(f.MaxCost >= 0) || math.IsInf(f.MaxCost, 0) {
 		return nil, errors.New("--max-model-calls, --timeout, --max-cost and --max-total-tokens take a number above 0")
 	}
-	limits := &pb.ReplayLimits{MaxModelCalls: f.MaxModelCalls, MaxCostUsd: f.MaxCost, MaxTokens: f.MaxTotalTokens}
+	limits := &pb.ReplayLimits{MaxModelCalls: f.MaxModelCalls, MaxCostUsd: f.MaxCost, MaxTotalTokens: f.MaxTotalTokens}
 	if f.Timeout > 0 {
 		limits.Timeout = durationpb.New(f.Timeout)
 	}
@@ -72,11 +72,11 @@ func (f forkFlags) options() (*pb.ReplayOptions, error) {
 	if f.OnMiss != "" {
 		var err error
 		if options.OnMiss, err = missAction(f.OnMiss); options.GetOnMiss() == pb.MissAction_MISS_ACTION_FIXED {
-			err = errors.New("fixed needs a result; write --tool '*=fixed:TEXT'")
+			err = errors.New("fixed needs a result; write --on-tool '*=fixed:TEXT'")
 		}
 		r.fail("on-miss", err)
 	}
-	for _, given := range f.Tool {
+	for _, given := range f.OnTool {
 		name, rest := r.pair("tool", given, "'get_*=simulate' or refund=fixed:TEXT")
 		word, result, hasResult := strings.Cut(rest, ":")
 		action, err := missAction(word)
@@ -118,8 +118,8 @@ func withReference(request proto.Message, reference json.RawMessage) ([]byte, er
 // optionName matches the API's names for options and edits, as a replay's messages use them.
 var optionName = regexp.MustCompile(`\b(allow_real_tools|volatile_(fields|patterns)|later_turns|on_miss|on_approval|limits\.\w+|edit\.[a-z_]+(\.extra)?)\b`)
 
-var optionFlagOf = map[string]string{ //nolint:gosec // These tokens are a model's.
-	"volatile_fields": "--volatile", "volatile_patterns": "--volatile-pattern", "max_cost_usd": "--max-cost", "max_tokens": "--max-total-tokens",
+var optionFlagOf = map[string]string{
+	"volatile_fields": "--volatile", "volatile_patterns": "--volatile-pattern", "max_cost_usd": "--max-cost",
 	"settings.extra": "--extra-settings",
 }
 

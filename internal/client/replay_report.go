@@ -74,8 +74,8 @@ func describeLimits(limits *pb.ReplayLimits) string {
 	if limits.GetMaxCostUsd() > 0 {
 		caps = append(caps, dollars(limits.GetMaxCostUsd()))
 	}
-	if limits.GetMaxTokens() > 0 {
-		caps = append(caps, humanize.Comma(limits.GetMaxTokens())+" tokens")
+	if limits.GetMaxTotalTokens() > 0 {
+		caps = append(caps, humanize.Comma(limits.GetMaxTotalTokens())+" tokens")
 	}
 	return strings.Join(caps, ", ")
 }

@@ -115,7 +115,7 @@ func TestAReplaysTextCannotActOnTheTerminal(t *testing.T) {
 			{"status": "REPLAY_STATUS_NEEDS_INPUT", "run_id": "f", "open_step_id": "o"}]}`),
 		"runs/f/steps/o": always(`{"tool_call": {"name": ` + evil + `, "arguments": ` + evil + `}}`),
 	})
-	for _, flag := range []string{"--json", "--steps", "--check", "--control"} {
+	for _, flag := range []string{"--json", "--list-steps", "--check", "--control"} {
 		_, result := server.replaying(t.Context(), parsed[Replay](t, runID, flag))
 		if all := result.succeeded(t) + result.stderr; strings.ContainsAny(all, "\x1b\a\u009b\u202e\r") || !strings.Contains(all, "0;x") {
 			t.Errorf("%s printed %q", flag, all)

@@ -131,8 +131,8 @@ func writeRuns(out io.Writer, runs []*pb.Run) error {
 	return table.Flush()
 }
 
-// Audit is the command that writes the tool calls of the runs that a search finds.
-type Audit struct {
+// ToolCalls is the command that writes the tool calls of the runs that a search finds.
+type ToolCalls struct {
 	Search searchArguments `embed:""`
 	Output string          `short:"o" default:"-" placeholder:"FILE" help:"Write to this file instead of standard output."`
 	Format string          `enum:",jsonl,csv" default:"" placeholder:"FORMAT" help:"jsonl or csv (default: by the file's name, or else jsonl)."`
@@ -140,7 +140,7 @@ type Audit struct {
 }
 
 // Run leaves no file unless it is whole.
-func (c *Audit) Run(ctx context.Context) error {
+func (c *ToolCalls) Run(ctx context.Context) error {
 	server, err := c.Server.connectForGrading()
 	if err != nil {
 		return err
@@ -149,7 +149,7 @@ func (c *Audit) Run(ctx context.Context) error {
 	if cmp.Or(dataset.Format(c.Format), dataset.FormatOf(strings.TrimSuffix(c.Output, ".gz"))) == dataset.CSV {
 		format, replyType = "csv", "text/csv; charset=utf-8"
 	}
-	reply, err := server.do(ctx, call{method: http.MethodGet, path: "audit", replyType: replyType, query: url.Values{"project": {c.Server.Project}, "query": {c.Search.query()}, "format": {format}}})
+	reply, err := server.do(ctx, call{method: http.MethodGet, path: "tool-calls", replyType: replyType, query: url.Values{"project": {c.Server.Project}, "query": {c.Search.query()}, "format": {format}}})
 	if err != nil {
 		return finish(ctx, err)
 	}

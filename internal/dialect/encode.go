@@ -113,8 +113,8 @@ func (e *encoder) step(step *trajectory.Step, parent pcommon.SpanID) ptrace.Span
 	w.list("backstep.agent.path", step.AgentPath)
 	w.text("backstep.state", step.State)
 	w.resolvable(step)
-	if step.Retries > 0 {
-		w.PutInt("backstep.retry.count", int64(step.Retries))
+	if step.RetryCount > 0 {
+		w.PutInt("backstep.retry.count", int64(step.RetryCount))
 	}
 	switch {
 	case step.ModelCall != nil:

@@ -123,7 +123,7 @@ func (a *assembly) step(n *node, s scope) *trajectory.Step {
 	step := &trajectory.Step{
 		ID: n.id, SpanID: n.id, Kind: n.kind, Name: cmp.Or(n.name, n.Name()), AgentPath: s.path,
 		Origin: n.origin, Resolvable: n.resolvable, State: n.state,
-		Error: n.failure(), ErrorClass: n.errorClass, Retries: n.retries,
+		Error: n.failure(), ErrorClass: n.errorClass, RetryCount: n.retries,
 	}
 	step.Start, step.End = n.times()
 	switch n.kind {

@@ -181,7 +181,7 @@ func (r *request) takeAttempts() {
 		attempts = append(attempts, attempt.ToolCall.Attempts...)
 	}
 	r.Resolvable, r.ToolCall.Attempts = last.Resolvable, attempts
-	r.Retries = max(len(r.attempts)-1, last.Retries)
+	r.RetryCount = max(len(r.attempts)-1, last.RetryCount)
 	r.SpanID, r.Start, r.End = last.SpanID, first.Start, last.End
 	r.Error, r.State, r.Origin = last.Error, last.State, cmp.Or(last.Origin, r.Origin)
 	r.ToolCall.Result = last.ToolCall.Result

@@ -54,7 +54,7 @@ func TestARetriedSpanIsOneCall(t *testing.T) {
 	tr.add(3, 1, "tool", tool("f", "c1", `{}`, ""), attrs{"backstep.error.class": "transient"}).fails("timeout")
 	tr.add(4, 1, "tool", tool("f", "c1", `{}`, "fine"))
 	step := tr.run().Steps[2]
-	expect(t, "the call", []any{step.ToolCall.Outcome, step.Retries, step.ErrorClass, step.Error}, []any{trajectory.OutcomeOK, 1, trajectory.ErrorTransient, ""})
+	expect(t, "the call", []any{step.ToolCall.Outcome, step.RetryCount, step.ErrorClass, step.Error}, []any{trajectory.OutcomeOK, 1, trajectory.ErrorTransient, ""})
 }
 
 func TestEarlierTurnsInAPromptAreNotSteps(t *testing.T) {

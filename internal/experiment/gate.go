@@ -36,7 +36,7 @@ func CheckRules(rules *pb.GateRules) error {
 		return errors.New("margin must be from 0 to 1, such as 0.05")
 	case rules.GetMargin() > 0 && !hasBaseline:
 		return errors.New("a margin needs a baseline")
-	case !(rules.GetMaxCostUsd() >= 0) || rules.GetMaxLatency().AsDuration() < 0:
+	case !(rules.GetMaxMeanCostUsd() >= 0) || rules.GetMaxP95Latency().AsDuration() < 0:
 		return errors.New("a ceiling on cost or latency cannot be negative")
 	case rules.GetBaseline() != "" && rules.GetBaselineResults() != nil:
 		return errors.New("give baseline or baseline_results, and not both")
@@ -63,10 +63,10 @@ func Gate(e, baseline *pb.Experiment, rules *pb.GateRules) *pb.Gate {
 	if baseline != nil {
 		g.regression(baseline)
 	}
-	if rules.MaxCostUsd != nil {
+	if rules.MaxMeanCostUsd != nil {
 		g.cost()
 	}
-	if rules.GetMaxLatency() != nil {
+	if rules.GetMaxP95Latency() != nil {
 		g.latency()
 	}
 	if len(rules.GetForbiddenCodes()) > 0 {
@@ -185,14 +185,14 @@ func (g *gate) cost() {
 		g.add("cost", undecided, "The cost of a trial is unknown: its trace lacks usage, or its model has no price in the config.")
 		return
 	}
-	mean, most := stats.Mean(costs), g.rules.GetMaxCostUsd()*(1+1e-9)
-	g.ceiling("cost", mean.Estimate <= most, mean.High <= most, fmt.Sprintf("The mean trial costs $%.4g against $%g", mean.Estimate, g.rules.GetMaxCostUsd()))
+	mean, most := stats.Mean(costs), g.rules.GetMaxMeanCostUsd()*(1+1e-9)
+	g.ceiling("cost", mean.Estimate <= most, mean.High <= most, fmt.Sprintf("The mean trial costs $%.4g against $%g", mean.Estimate, g.rules.GetMaxMeanCostUsd()))
 }
 
 func (g *gate) latency() {
 	// A trial that was cut off took longer than any ceiling, whatever its trace shows.
 	ended := slices.DeleteFunc(slices.Clone(g.trials), func(trial *pb.Trial) bool { return trial.GetOutcome() == TimedOut })
-	seconds, most := valuesOf(ended, secondsOf), g.rules.GetMaxLatency().AsDuration()
+	seconds, most := valuesOf(ended, secondsOf), g.rules.GetMaxP95Latency().AsDuration()
 	if seconds == nil && len(ended) > 0 {
 		g.add("latency", undecided, "The latency of a trial is unknown: its trace has no times.")
 		return

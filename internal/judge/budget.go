@@ -74,9 +74,9 @@ func (b *budget) reserve(ctx context.Context, ledger Ledger, request trajectory.
 	case err != nil:
 		return nil, err
 	case needed.CostUSD > 0 && spent.CostUSD+b.underWay.CostUSD+needed.CostUSD > b.most.CostUSD:
-		return nil, fmt.Errorf("%w: judge.daily_budget_usd is %g", ErrOverBudget, b.most.CostUSD)
+		return nil, fmt.Errorf("%w: judge.max_daily_cost_usd is %g", ErrOverBudget, b.most.CostUSD)
 	case needed.UnpricedTokens > 0 && spent.UnpricedTokens+b.underWay.UnpricedTokens+needed.UnpricedTokens > b.most.UnpricedTokens:
-		return nil, fmt.Errorf("%w: judge.daily_tokens is %d", ErrOverBudget, b.most.UnpricedTokens)
+		return nil, fmt.Errorf("%w: judge.max_daily_tokens is %d", ErrOverBudget, b.most.UnpricedTokens)
 	}
 	b.underWay = Spend{b.underWay.CostUSD + needed.CostUSD, b.underWay.UnpricedTokens + needed.UnpricedTokens}
 	return func() {

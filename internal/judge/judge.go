@@ -41,7 +41,7 @@ func New(config Config, model Model, price func(*trajectory.Run)) (*Judge, error
 		return nil, err
 	}
 	rubrics, err := config.rubrics()
-	return &Judge{config: config, rubrics: rubrics, model: model, budget: budget{most: Spend{*config.DailyBudgetUSD, *config.DailyTokens}, price: price}}, err
+	return &Judge{config: config, rubrics: rubrics, model: model, budget: budget{most: Spend{*config.MaxDailyCostUSD, *config.MaxDailyTokens}, price: price}}, err
 }
 
 // Rubrics names the rubrics in use. A nil judge has none.
@@ -53,7 +53,9 @@ func (j *Judge) Rubrics() []string {
 }
 
 // Sampling returns which of the runs that arrive are judged unasked.
-func (j *Judge) Sampling() (share float64, search string) { return *j.config.Sample, j.config.Search }
+func (j *Judge) Sampling() (share float64, search string) {
+	return *j.config.SampleShare, j.config.Search
+}
 
 // Subject is a finished run to be judged.
 type Subject struct {

@@ -110,7 +110,7 @@ func TestAnAnswerMustBeWhole(t *testing.T) {
 func TestAFaultyConfigIsRefused(t *testing.T) {
 	models := []string{"m"}
 	for want, config := range map[string]Config{
-		"models must": {}, "sample must": {Models: models, Sample: new(10.0)}, "built-in ones": {Models: models, Rubrics: &[]string{"drift"}},
+		"models must": {}, "sample_share must": {Models: models, SampleShare: new(10.0)}, "built-in ones": {Models: models, Rubrics: &[]string{"drift"}},
 		"code of a rule": {Models: models, CustomRubrics: []Rubric{{Name: "loop", Question: "?"}}}, "question is missing": {Models: models, CustomRubrics: []Rubric{{Name: "kind"}}},
 	} {
 		if _, err := New(config, nil, nil); err == nil || !strings.Contains(err.Error(), want) {

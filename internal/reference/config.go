@@ -11,6 +11,7 @@ import (
 // sections says what each key at the top is for, and where its own keys are explained.
 var sections = map[string]string{
 	"providers":   "The model [providers](../providers.md) that replay and the judge may call.",
+	"public_url":  "Where people reach the dashboard: for the links in [alerts](../alerts.md), and for [sign-in](../security.md#people) behind a proxy.",
 	"mcp_servers": "The [live tools](../replay.md#live-tools) that a replay may be asked to call.",
 	"replay":      "Default [tool policies](../replay.md#calls-that-the-recording-lacks) and [caps](../replay.md#limits).",
 	"auth":        "[Sign-in by OIDC, and roles](../security.md#people).",

@@ -133,7 +133,7 @@ func (p *program) execute(ctx context.Context, call sdk.ToolCall) (string, error
 		}
 		p.effects.Add(1)
 		if attempts++; call.Name == "flaky" && attempts == 1 {
-			return "", sdk.Transient.Wrap(errors.New("timed out"))
+			return "", sdk.ErrorTransient.Wrap(errors.New("timed out"))
 		}
 		if call.Name == "search" {
 			found, err := sdk.Retrieve(ctx, "help", "returns", func(context.Context) ([]sdk.Document, error) {
@@ -148,7 +148,7 @@ func (p *program) execute(ctx context.Context, call sdk.ToolCall) (string, error
 		return work(ctx)
 	}
 	text, err := sdk.Tool(ctx, call, work)
-	if sdk.ClassOf(err) == sdk.Transient {
+	if sdk.ClassOf(err) == sdk.ErrorTransient {
 		return sdk.Tool(ctx, call, work)
 	}
 	return text, err

@@ -88,7 +88,7 @@ func (d *draft) graft(from *indexedRun, recorded, onto *trajectory.Step) {
 // setAnswer replaces what a tool gave. Whether a result reports a failure is read from its text
 // when the fork is assembled, as for any other result.
 func setAnswer(step *trajectory.Step, answer trajectory.Attempt, origin trajectory.Origin) {
-	step.Origin, step.Error, step.ErrorClass, step.Retries, step.State, step.Output = origin, answer.Error, answer.ErrorClass, 0, "", ""
+	step.Origin, step.Error, step.ErrorClass, step.RetryCount, step.State, step.Output = origin, answer.Error, answer.ErrorClass, 0, "", ""
 	call := step.ToolCall
 	call.Result, call.Outcome, call.Attempts = &answer.Result, "", nil
 	if answer.Error != "" {

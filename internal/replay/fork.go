@@ -219,7 +219,7 @@ func (f *fork) answer(ctx context.Context, a *agent, call *trajectory.Step, appr
 	}
 	f.repeats[call] = recorded
 	call.ToolCall.Result, call.ToolCall.Outcome = resultOf(recorded), recorded.ToolCall.Outcome
-	call.Origin, call.Error, call.ErrorClass, call.Retries = originOfCopy(recorded), recorded.Error, recorded.ErrorClass, recorded.Retries
+	call.Origin, call.Error, call.ErrorClass, call.RetryCount = originOfCopy(recorded), recorded.Error, recorded.ErrorClass, recorded.RetryCount
 	for _, inner := range from.inside(recorded) {
 		f.head.pass(inner)
 	}

@@ -260,7 +260,7 @@ func codeEntry(code *pb.FindingCode) templ.Component {
 		if templ_7745c5c3_Err != nil {
 			return templ_7745c5c3_Err
 		}
-		for _, term := range []fact{{"Severity", code.GetSeverity()}, {"Example", code.GetExample()}, {"Remedy", code.GetRemedy()}, {"Can be wrong", code.GetWrong()}} {
+		for _, term := range []fact{{"Severity", code.GetSeverity()}, {"Example", code.GetExample()}, {"Remedy", code.GetRemedy()}, {"Can be wrong", code.GetCaveat()}} {
 			templ_7745c5c3_Err = templruntime.WriteString(templ_7745c5c3_Buffer, 22, "<dt>")
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err

@@ -134,7 +134,7 @@ func TestOptionsComeBackWhole(t *testing.T) {
 	want := &pb.CreateReplayRequest{Edit: &pb.Edit{}, Mode: programMode, Samples: 7, Control: true, Options: &pb.ReplayOptions{
 		LaterTurns: true, AllowRealTools: true, OnApproval: pb.ApprovalAction_APPROVAL_ACTION_REUSE,
 		VolatileFields: []string{"a", "b.*"}, VolatilePatterns: []string{`\d+`}, Reference: &pb.Reference{Outputs: []string{"20"}},
-		Limits: &pb.ReplayLimits{MaxModelCalls: 3, Timeout: durationpb.New(90 * time.Second), MaxCostUsd: 0.25, MaxTokens: 1000},
+		Limits: &pb.ReplayLimits{MaxModelCalls: 3, Timeout: durationpb.New(90 * time.Second), MaxCostUsd: 0.25, MaxTotalTokens: 1000},
 		ToolPolicies: []*pb.ToolPolicy{
 			{Name: "refund", OnMiss: pb.MissAction_MISS_ACTION_STOP}, {Name: "shop:look up", OnMiss: pb.MissAction_MISS_ACTION_FIXED, Result: "\"two\nlines\" "},
 			{Name: "get_*", OnMiss: pb.MissAction_MISS_ACTION_FIXED, Result: `{"a": "b: c"}`}, {Name: "*", OnMiss: pb.MissAction_MISS_ACTION_FIXED, Result: "ok"},

@@ -111,7 +111,7 @@ func (s *sheet) readOptions() *pb.ReplayOptions {
 		return *f
 	}
 	options.Limits.MaxCostUsd = positive(in.maxCost, 1e9)
-	options.Limits.MaxTokens = int64(s.upTo(in.maxTokens, math.MaxInt32))
+	options.Limits.MaxTotalTokens = int64(s.upTo(in.maxTokens, math.MaxInt32))
 	if minutes := positive(in.timeout, 1e6); minutes > 0 {
 		options.Limits.Timeout = durationpb.New(time.Duration(minutes * float64(time.Minute)))
 	}
@@ -180,7 +180,7 @@ func limitValues(limits *pb.ReplayLimits) url.Values {
 	values := url.Values{}
 	for name, limit := range map[string]float64{
 		"cap_calls": float64(limits.GetMaxModelCalls()), "cap_minutes": limits.GetTimeout().AsDuration().Minutes(),
-		"cap_dollars": limits.GetMaxCostUsd(), "cap_tokens": float64(limits.GetMaxTokens()),
+		"cap_dollars": limits.GetMaxCostUsd(), "cap_tokens": float64(limits.GetMaxTotalTokens()),
 	} {
 		if limit > 0 {
 			values.Set(name, exactDecimal(limit))
@@ -194,7 +194,7 @@ func checkFacts(check *pb.ReplayCheck) []fact {
 	if limits := check.GetLimits(); limits != nil {
 		spend := dollars(new(limits.GetMaxCostUsd()))
 		if e.CostUsd == nil {
-			spend = count(limits.GetMaxTokens(), "token")
+			spend = count(limits.GetMaxTotalTokens(), "token")
 		}
 		caps = spend + " or " + strings.TrimSuffix(protoDuration(limits.GetTimeout()), " 0 s")
 	}

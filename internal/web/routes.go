@@ -62,9 +62,9 @@ func (s *server) pages() routes {
 			"/replay":          s.showReplayForm,
 		},
 		access.Admin: {
-			"/settings":        s.showKeys,
-			"/settings/audit":  s.showAuditLog,
-			"/settings/delete": s.deleteData,
+			"/settings":           s.showKeys,
+			"/settings/audit-log": s.showAuditLog,
+			"/settings/delete":    s.deleteData,
 		},
 	}
 }

@@ -79,7 +79,7 @@ func (s *server) revokeKey(c echo.Context) error {
 }
 
 func (s *server) showAuditLog(c echo.Context) error {
-	at := s.settingsSite(c).at(c, "/settings/audit", "for")
+	at := s.settingsSite(c).at(c, "/settings/audit-log", "for")
 	log, err := s.access.ListAuditEvents(c.Request().Context(), &pb.ListAuditEventsRequest{Project: cmp.Or(at.params.Get("for"), at.project), PageToken: c.QueryParam("page")})
 	if err != nil {
 		return err

@@ -32,7 +32,7 @@ func settingsPage(s site, path string) templ.Component {
 		ctx = templ.InitializeContext(ctx)
 		templ_7745c5c3_Var1 := templ.GetChildren(ctx)
 		ctx = templ.ClearChildren(ctx)
-		tabs := []choice{{"/settings", "Keys"}, {"/settings/audit", "Audit log"}, {"/settings/delete", "Delete data"}}
+		tabs := []choice{{"/settings", "Keys"}, {"/settings/audit-log", "Audit log"}, {"/settings/delete", "Delete data"}}
 		templ_7745c5c3_Var2 := templruntime.GeneratedTemplate(func(templ_7745c5c3_Input templruntime.GeneratedComponentInput) (templ_7745c5c3_Err error) {
 			templ_7745c5c3_W, ctx := templ_7745c5c3_Input.Writer, templ_7745c5c3_Input.Context
 			templ_7745c5c3_Buffer, templ_7745c5c3_IsBuffer := templruntime.GetBuffer(templ_7745c5c3_W)
@@ -767,7 +767,7 @@ func auditPage(at address, log *pb.ListAuditEventsResponse) templ.Component {
 			}
 			return nil
 		})
-		templ_7745c5c3_Err = settingsPage(at.site, "/settings/audit").Render(templ.WithChildren(ctx, templ_7745c5c3_Var25), templ_7745c5c3_Buffer)
+		templ_7745c5c3_Err = settingsPage(at.site, "/settings/audit-log").Render(templ.WithChildren(ctx, templ_7745c5c3_Var25), templ_7745c5c3_Buffer)
 		if templ_7745c5c3_Err != nil {
 			return templ_7745c5c3_Err
 		}

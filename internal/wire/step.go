@@ -43,7 +43,7 @@ func step(s *trajectory.Step) *pb.Step {
 		SpanId: s.SpanID, ParentId: s.ParentID, StartTime: timestamp(s.Start), EndTime: timestamp(s.End),
 		Origin: enum[pb.Origin](pb.Origin_value, "ORIGIN_", s.Origin),
 		Input:  s.Input, Output: s.Output, State: s.State,
-		Error: s.Error, ErrorClass: string(s.ErrorClass), RetryCount: Count(s.Retries),
+		Error: s.Error, ErrorClass: string(s.ErrorClass), RetryCount: Count(s.RetryCount),
 	}
 	switch {
 	case s.ModelCall != nil:

@@ -26,7 +26,7 @@ func main() {
 		fmt.Fprintf(&page, "\n## %s\n\n%s\n", grader.Name, grader.Asks)
 		for _, code := range grader.Codes {
 			fmt.Fprintf(&page, "\n### %s\n\n%s\n\n- **Severity.** %s\n- **Example.** %s\n- **Remedy.** %s\n- **When it is wrong.** %s\n",
-				code.Name, code.Meaning, code.Severity, code.Example, code.Remedy, code.Wrong)
+				code.Name, code.Meaning, code.Severity, code.Example, code.Remedy, code.Caveat)
 		}
 	}
 	if err := os.WriteFile("../docs/findings.md", []byte(page.String()), 0o600); err != nil {

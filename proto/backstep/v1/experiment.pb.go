@@ -877,9 +877,9 @@ type GateRules struct {
 	// The drop in pass rate that is tolerated, from 0 to 1.
 	Margin float64 `protobuf:"fixed64,4,opt,name=margin,proto3" json:"margin,omitempty"`
 	// For the mean trial.
-	MaxCostUsd *float64 `protobuf:"fixed64,5,opt,name=max_cost_usd,json=maxCostUsd,proto3,oneof" json:"max_cost_usd,omitempty"`
+	MaxMeanCostUsd *float64 `protobuf:"fixed64,5,opt,name=max_mean_cost_usd,json=maxMeanCostUsd,proto3,oneof" json:"max_mean_cost_usd,omitempty"`
 	// For 95% of the trials.
-	MaxLatency     *durationpb.Duration `protobuf:"bytes,6,opt,name=max_latency,json=maxLatency,proto3" json:"max_latency,omitempty"`
+	MaxP95Latency  *durationpb.Duration `protobuf:"bytes,6,opt,name=max_p95_latency,json=maxP95Latency,proto3" json:"max_p95_latency,omitempty"`
 	ForbiddenCodes []string             `protobuf:"bytes,7,rep,name=forbidden_codes,json=forbiddenCodes,proto3" json:"forbidden_codes,omitempty"`
 	// Passes only what the intervals prove.
 	Strict        bool `protobuf:"varint,8,opt,name=strict,proto3" json:"strict,omitempty"`
@@ -945,16 +945,16 @@ func (x *GateRules) GetMargin() float64 {
 	return 0
 }
 
-func (x *GateRules) GetMaxCostUsd() float64 {
-	if x != nil && x.MaxCostUsd != nil {
-		return *x.MaxCostUsd
+func (x *GateRules) GetMaxMeanCostUsd() float64 {
+	if x != nil && x.MaxMeanCostUsd != nil {
+		return *x.MaxMeanCostUsd
 	}
 	return 0
 }
 
-func (x *GateRules) GetMaxLatency() *durationpb.Duration {
+func (x *GateRules) GetMaxP95Latency() *durationpb.Duration {
 	if x != nil {
-		return x.MaxLatency
+		return x.MaxP95Latency
 	}
 	return nil
 }
@@ -1207,20 +1207,18 @@ const file_backstep_v1_experiment_proto_rawDesc = "" +
 	"RateChange\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06before\x18\x02 \x01(\x01R\x06before\x12\x14\n" +
-	"\x05after\x18\x03 \x01(\x01R\x05after\"\xf3\x02\n" +
+	"\x05after\x18\x03 \x01(\x01R\x05after\"\x88\x03\n" +
 	"\tGateRules\x12'\n" +
 	"\rmin_pass_rate\x18\x01 \x01(\x01H\x00R\vminPassRate\x88\x01\x01\x12\x1a\n" +
 	"\bbaseline\x18\x02 \x01(\tR\bbaseline\x12B\n" +
 	"\x10baseline_results\x18\x03 \x01(\v2\x17.backstep.v1.ExperimentR\x0fbaselineResults\x12\x16\n" +
-	"\x06margin\x18\x04 \x01(\x01R\x06margin\x12%\n" +
-	"\fmax_cost_usd\x18\x05 \x01(\x01H\x01R\n" +
-	"maxCostUsd\x88\x01\x01\x12:\n" +
-	"\vmax_latency\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\n" +
-	"maxLatency\x12'\n" +
+	"\x06margin\x18\x04 \x01(\x01R\x06margin\x12.\n" +
+	"\x11max_mean_cost_usd\x18\x05 \x01(\x01H\x01R\x0emaxMeanCostUsd\x88\x01\x01\x12A\n" +
+	"\x0fmax_p95_latency\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\rmaxP95Latency\x12'\n" +
 	"\x0fforbidden_codes\x18\a \x03(\tR\x0eforbiddenCodes\x12\x16\n" +
 	"\x06strict\x18\b \x01(\bR\x06strictB\x10\n" +
-	"\x0e_min_pass_rateB\x0f\n" +
-	"\r_max_cost_usd\"\xe2\x01\n" +
+	"\x0e_min_pass_rateB\x14\n" +
+	"\x12_max_mean_cost_usd\"\xe2\x01\n" +
 	"\x04Gate\x12.\n" +
 	"\averdict\x18\x01 \x01(\x0e2\x14.backstep.v1.VerdictR\averdict\x12.\n" +
 	"\x06checks\x18\x02 \x03(\v2\x16.backstep.v1.GateCheckR\x06checks\x127\n" +
@@ -1300,7 +1298,7 @@ var file_backstep_v1_experiment_proto_depIdxs = []int32{
 	8,  // 16: backstep.v1.ExperimentComparison.worse_codes:type_name -> backstep.v1.RateChange
 	8,  // 17: backstep.v1.ExperimentComparison.better_codes:type_name -> backstep.v1.RateChange
 	1,  // 18: backstep.v1.GateRules.baseline_results:type_name -> backstep.v1.Experiment
-	15, // 19: backstep.v1.GateRules.max_latency:type_name -> google.protobuf.Duration
+	15, // 19: backstep.v1.GateRules.max_p95_latency:type_name -> google.protobuf.Duration
 	17, // 20: backstep.v1.Gate.verdict:type_name -> backstep.v1.Verdict
 	11, // 21: backstep.v1.Gate.checks:type_name -> backstep.v1.GateCheck
 	1,  // 22: backstep.v1.Gate.experiment:type_name -> backstep.v1.Experiment

@@ -766,7 +766,7 @@ type FindingCode struct {
 	Example  string `protobuf:"bytes,4,opt,name=example,proto3" json:"example,omitempty"`
 	Remedy   string `protobuf:"bytes,5,opt,name=remedy,proto3" json:"remedy,omitempty"`
 	// When it can be a false alarm, or be missed.
-	Wrong         string `protobuf:"bytes,6,opt,name=wrong,proto3" json:"wrong,omitempty"`
+	Caveat        string `protobuf:"bytes,6,opt,name=caveat,proto3" json:"caveat,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -836,9 +836,9 @@ func (x *FindingCode) GetRemedy() string {
 	return ""
 }
 
-func (x *FindingCode) GetWrong() string {
+func (x *FindingCode) GetCaveat() string {
 	if x != nil {
-		return x.Wrong
+		return x.Caveat
 	}
 	return ""
 }
@@ -902,14 +902,14 @@ const file_backstep_v1_grade_service_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x05R\aversion\x12\x12\n" +
 	"\x04asks\x18\x03 \x01(\tR\x04asks\x12.\n" +
-	"\x05codes\x18\x04 \x03(\v2\x18.backstep.v1.FindingCodeR\x05codes\"\x9f\x01\n" +
+	"\x05codes\x18\x04 \x03(\v2\x18.backstep.v1.FindingCodeR\x05codes\"\xa1\x01\n" +
 	"\vFindingCode\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\ameaning\x18\x02 \x01(\tR\ameaning\x12\x1a\n" +
 	"\bseverity\x18\x03 \x01(\tR\bseverity\x12\x18\n" +
 	"\aexample\x18\x04 \x01(\tR\aexample\x12\x16\n" +
-	"\x06remedy\x18\x05 \x01(\tR\x06remedy\x12\x14\n" +
-	"\x05wrong\x18\x06 \x01(\tR\x05wrong2\xc9\x02\n" +
+	"\x06remedy\x18\x05 \x01(\tR\x06remedy\x12\x16\n" +
+	"\x06caveat\x18\x06 \x01(\tR\x06caveat2\xc9\x02\n" +
 	"\fGradeService\x12D\n" +
 	"\bGradeRun\x12\x1c.backstep.v1.GradeRunRequest\x1a\x1a.backstep.v1.GradeResponse\x12R\n" +
 	"\x0fGradeTranscript\x12#.backstep.v1.GradeTranscriptRequest\x1a\x1a.backstep.v1.GradeResponse\x12M\n" +

@@ -463,9 +463,9 @@ type ReplayLimits struct {
 	// For all forks together.
 	MaxCostUsd float64 `protobuf:"fixed64,3,opt,name=max_cost_usd,json=maxCostUsd,proto3" json:"max_cost_usd,omitempty"`
 	// For all forks together. It counts the calls whose price is unknown or, if a request sets it, all.
-	MaxTokens     int64 `protobuf:"varint,4,opt,name=max_tokens,json=maxTokens,proto3" json:"max_tokens,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	MaxTotalTokens int64 `protobuf:"varint,4,opt,name=max_total_tokens,json=maxTotalTokens,proto3" json:"max_total_tokens,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *ReplayLimits) Reset() {
@@ -519,9 +519,9 @@ func (x *ReplayLimits) GetMaxCostUsd() float64 {
 	return 0
 }
 
-func (x *ReplayLimits) GetMaxTokens() int64 {
+func (x *ReplayLimits) GetMaxTotalTokens() int64 {
 	if x != nil {
-		return x.MaxTokens
+		return x.MaxTotalTokens
 	}
 	return 0
 }
@@ -1333,14 +1333,13 @@ const file_backstep_v1_replay_service_proto_rawDesc = "" +
 	"ToolPolicy\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x120\n" +
 	"\aon_miss\x18\x02 \x01(\x0e2\x17.backstep.v1.MissActionR\x06onMiss\x12\x16\n" +
-	"\x06result\x18\x03 \x01(\tR\x06result\"\xac\x01\n" +
+	"\x06result\x18\x03 \x01(\tR\x06result\"\xb7\x01\n" +
 	"\fReplayLimits\x12&\n" +
 	"\x0fmax_model_calls\x18\x01 \x01(\x05R\rmaxModelCalls\x123\n" +
 	"\atimeout\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12 \n" +
 	"\fmax_cost_usd\x18\x03 \x01(\x01R\n" +
-	"maxCostUsd\x12\x1d\n" +
-	"\n" +
-	"max_tokens\x18\x04 \x01(\x03R\tmaxTokens\"\xaf\x06\n" +
+	"maxCostUsd\x12(\n" +
+	"\x10max_total_tokens\x18\x04 \x01(\x03R\x0emaxTotalTokens\"\xaf\x06\n" +
 	"\x06Replay\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x121\n" +
 	"\x06status\x18\x02 \x01(\x0e2\x19.backstep.v1.ReplayStatusR\x06status\x12\x17\n" +

@@ -7,7 +7,7 @@ agents:
       model_calls: 6  # the most seen is 3
       tool_calls: 4  # the most seen is 2
       tokens: 2800  # the most seen is 1386
-      time: 10s  # the most seen is 250ms
+      time: 10s  # the most seen is 225ms
     tools:
       - name: escalate  # 0 calls in 0 runs
         description: Hand the case to a person on the support team.

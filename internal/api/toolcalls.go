@@ -17,25 +17,25 @@ import (
 	"github.com/backstep-dev/backstep/trajectory"
 )
 
-// auditPage is how many runs' calls are in memory at once.
-const auditPage = 200
+// toolCallPage is how many runs' calls are in memory at once.
+const toolCallPage = 200
 
-var auditColumns = []string{
+var toolCallColumns = []string{
 	"time", "user_id", "agent", "tool", "arguments", "approval", "approved_by", "outcome", "result", "error",
 	"end_time", "origin", "service", "release", "environment", "conversation_id", "run_id", "step_id",
 }
 
-// auditRow holds the columns that are known.
-type auditRow map[string]string
+// toolCallRow holds the columns that are known.
+type toolCallRow map[string]string
 
-// serveAudit serves every tool call of the runs that a search selects, as JSON Lines or CSV.
-func (s *Server) serveAudit(w http.ResponseWriter, r *http.Request) {
+// serveToolCalls serves every tool call of the runs that a search selects, as JSON Lines or CSV.
+func (s *Server) serveToolCalls(w http.ResponseWriter, r *http.Request) {
 	serveStream(w, func(out io.Writer) error {
 		format := cmp.Or(r.URL.Query().Get("format"), "jsonl")
 		if format != "jsonl" && format != "csv" {
 			return invalid("format is %.60q; use jsonl or csv", format)
 		}
-		query, err := s.runs.query(r.Context(), &pb.ListRunsRequest{Project: r.URL.Query().Get("project"), Query: r.URL.Query().Get("query"), PageSize: auditPage})
+		query, err := s.runs.query(r.Context(), &pb.ListRunsRequest{Project: r.URL.Query().Get("project"), Query: r.URL.Query().Get("query"), PageSize: toolCallPage})
 		if err != nil {
 			return err
 		}
@@ -48,18 +48,18 @@ func (s *Server) serveAudit(w http.ResponseWriter, r *http.Request) {
 			if err != nil {
 				return s.runs.storeError(err)
 			}
-			rows := map[string][]auditRow{}
+			rows := map[string][]toolCallRow{}
 			skipped, err := s.runs.eachTrace(r.Context(), page.Runs, func(listed *store.Summary, t *store.Trace) {
-				rows[listed.ID.String()] = auditRows(s.runs.Assemble(&t.Trace, listed.Finished, nil), query.Search)
+				rows[listed.ID.String()] = toolCallRows(s.runs.Assemble(&t.Trace, listed.Finished, nil), query.Search)
 			})
 			if err != nil {
 				return err
 			}
 			// An audit must show where it is incomplete.
 			for _, run := range skipped {
-				rows[run.GetRunId()] = []auditRow{{"run_id": run.GetRunId(), "outcome": "run_unreadable", "error": run.GetReason()}}
+				rows[run.GetRunId()] = []toolCallRow{{"run_id": run.GetRunId(), "outcome": "run_unreadable", "error": run.GetReason()}}
 			}
-			var ordered []auditRow
+			var ordered []toolCallRow
 			for _, run := range page.Runs {
 				ordered = append(ordered, rows[run.ID.String()]...)
 			}
@@ -71,16 +71,16 @@ func (s *Server) serveAudit(w http.ResponseWriter, r *http.Request) {
 	})
 }
 
-func auditWriter(out io.Writer, format string) func([]auditRow) error {
+func auditWriter(out io.Writer, format string) func([]toolCallRow) error {
 	var table *sheet.Writer
-	return func(rows []auditRow) (err error) {
+	return func(rows []toolCallRow) (err error) {
 		if format == "csv" && table == nil {
 			table = new(sheet.Writer)
-			*table, err = sheet.NewWriter(out, auditColumns...)
+			*table, err = sheet.NewWriter(out, toolCallColumns...)
 		}
 		for _, row := range rows {
 			var cells []string
-			for _, column := range auditColumns {
+			for _, column := range toolCallColumns {
 				if value, known := row[column]; table != nil {
 					cells = append(cells, strings.ToValidUTF8(value, "\uFFFD"))
 				} else if known {
@@ -100,15 +100,15 @@ func auditWriter(out io.Writer, format string) func([]auditRow) error {
 	}
 }
 
-func auditRows(run *trajectory.Run, query search.Query) (rows []auditRow) {
+func toolCallRows(run *trajectory.Run, query search.Query) (rows []toolCallRow) {
 	approvals := replay.Approvals(run)
 	for _, step := range run.Steps {
 		call := step.ToolCall
 		if call == nil || !query.WantsTool(call.Name) {
 			continue
 		}
-		row := auditRow{"tool": call.Name, "outcome": string(call.Outcome), "approval": "none", "run_id": run.ID, "step_id": step.ID}
-		optional := auditRow{
+		row := toolCallRow{"tool": call.Name, "outcome": string(call.Outcome), "approval": "none", "run_id": run.ID, "step_id": step.ID}
+		optional := toolCallRow{
 			"time": auditTime(step.Start), "end_time": auditTime(step.End), "user_id": run.UserID, "agent": cmp.Or(strings.Join(step.AgentPath, "/"), run.Agent),
 			"error": step.Error, "origin": string(step.Origin), "service": run.Service, "release": run.Release, "environment": run.Environment, "conversation_id": run.ConversationID,
 		}
