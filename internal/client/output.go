@@ -36,6 +36,9 @@ func writeWhole(path string, stdout io.Writer, write func(io.Writer) error) erro
 	if target, err := filepath.EvalSymlinks(path); err == nil {
 		path = target
 	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o750); err != nil {
+		return err
+	}
 	file, err := os.CreateTemp(filepath.Dir(path), ".backstep-export-*")
 	if err != nil {
 		return fmt.Errorf("%s: %w", path, withoutPath(err))

@@ -1,4 +1,4 @@
-"""Follows docs/tutorial.md, with a scripted model and free ports."""
+"""Runs the Python in the docs, with a scripted model and free ports."""
 
 import json
 import os
@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from conftest import REPOSITORY, running
-from scripted import KEY, Handler, chat, serving
+from scripted import ANSWER, KEY, Handler, chat, serving
 
 
 class Wordy(Handler):
@@ -48,3 +48,39 @@ def test_the_tutorial(binary, tmp_path, monkeypatch):
             assert done.returncode == 0, done.stdout + done.stderr
             story = r"(?s)truncated_output.*5 of 5.*0 of 5.*The gate failed.*5 passed"
             assert re.search(story, done.stdout), done.stdout
+
+
+def snippets(page):
+    return re.findall(r"(?s)```python\n(.*?)```", (REPOSITORY / "docs" / page).read_text())
+
+
+def run_python(source, server, model):
+    variables = os.environ | {
+        "OPENAI_BASE_URL": f"{model.url}/v1",
+        "OPENAI_API_KEY": KEY,
+        "OTEL_EXPORTER_OTLP_ENDPOINT": server.otlp,
+        "BACKSTEP_SERVER": server.url,
+    }
+    done = subprocess.run([sys.executable, "-c", source], env=variables, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_the_sdk_page(server, model):
+    agent, tool_forms, test = snippets("sdk-python.md")
+    asked = """
+call = create(model="gpt-4o-mini", messages=[{"role": "user", "content": "?"}]).choices[0].message.tool_calls[0]
+def run_tool(call):
+    return call.function.name
+"""
+    source = "\n".join([agent, asked, tool_forms, "print(result)", test, "test_it_looks_the_order_up()"])
+    assert run_python(source, server, model) == f"{ANSWER}\nlookup_order\n"
+
+
+def test_the_provider_that_frameworks_share(server, model):
+    span = """
+with trace.get_tracer("mine").start_as_current_span("work") as span:
+    print(f"{span.get_span_context().trace_id:032x}")
+"""
+    run = run_python(snippets("frameworks.md")[0] + span, server, model).strip()
+    assert server.call(f"/runs/{run}")["span_count"] == 1
