@@ -129,7 +129,8 @@ type completionCommand struct {
 func (c *completionCommand) Run() error {
 	const bash = "complete -o default -C backstep backstep"
 	_, err := fmt.Println(map[string]string{
-		"bash": bash, "zsh": "autoload -U +X bashcompinit && bashcompinit && " + bash,
+		"bash": bash,
+		"zsh":  "autoload -Uz compinit bashcompinit; (( $+functions[compdef] )) || compinit; bashcompinit; " + bash,
 		"fish": `complete -c backstep -a '(env COMP_LINE=(commandline -cp) backstep)'`,
 	}[c.Shell])
 	return err
