@@ -5,13 +5,13 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/goccy/go-yaml"
+	"go.yaml.in/yaml/v4"
 )
 
 func watcherOf(t *testing.T, text string) (*Watcher, error) {
 	t.Helper()
 	var config Config
-	if err := yaml.UnmarshalWithOptions([]byte(text), &config, yaml.Strict()); err != nil {
+	if err := yaml.Load([]byte(text), &config, yaml.WithKnownFields()); err != nil {
 		t.Fatal(err)
 	}
 	return New(config, func(name string) string {

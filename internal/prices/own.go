@@ -7,8 +7,7 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/goccy/go-yaml"
-	"github.com/goccy/go-yaml/ast"
+	"go.yaml.in/yaml/v4"
 )
 
 // maxRate is a dollar a token, which is beyond any real price and keeps every sum finite.
@@ -39,17 +38,13 @@ type writtenPrice struct {
 // WrittenAs has the keys of an entry.
 func (*Price) WrittenAs() any { return writtenPrice{} }
 
-// UnmarshalYAML reads and checks an entry. A fault carries the entry's line.
-func (p *Price) UnmarshalYAML(decode func(any) error) error {
-	var node ast.Node
+// UnmarshalYAML reads and checks an entry.
+func (p *Price) UnmarshalYAML(node *yaml.Node) error {
 	var written writtenPrice
-	if err := cmp.Or(decode(&node), decode(&written)); err != nil {
+	if err := node.Decode(&written); err != nil {
 		return err
 	}
-	if err := p.set(written); err != nil {
-		return &yaml.SyntaxError{Message: err.Error(), Token: node.GetToken()}
-	}
-	return nil
+	return p.set(written)
 }
 
 func (p *Price) set(w writtenPrice) (err error) {

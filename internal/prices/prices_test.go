@@ -218,7 +218,7 @@ func TestAFaultyPriceNamesItsLine(t *testing.T) {
 		"{model: m, input: -1, output: 1}":                `the input price of "m" is -1`,
 		"{model: m, input: 1, output: .nan}":              `the output price of "m" is NaN`,
 		"{model: m, input: 1, output: 1, reasoning: 1e9}": `the reasoning price of "m" is 1e+09`,
-		"{model: m, input: $3, output: 1}":                "cannot unmarshal",
+		"{model: m, input: $3, output: 1}":                "input must be a number",
 		"{model: m, input: 1, output: 1, cached: 1}":      `unknown field "cached"`,
 	} {
 		if _, err := configured(t, "- {model: ok, input: 1, output: 1}\n- "+entry); err == nil || !strings.Contains(err.Error(), "config.yaml:2: "+want) {

@@ -2,10 +2,10 @@ package main
 
 import (
 	"fmt"
-	"reflect"
 	"strings"
 
 	"github.com/backstep-dev/backstep/internal/app"
+	"github.com/backstep-dev/backstep/internal/yamlfile"
 )
 
 // sections says what each key at the top is for, and where its own keys are explained.
@@ -27,7 +27,7 @@ var sections = map[string]string{
 
 func writeConfig(p *page) error {
 	p.block("# The config file")
-	p.block("It is YAML of up to 16 MiB, given to `--config`, and read at the start. Every section is optional. An unknown key is an error, with its line\n" +
+	p.block("It is YAML of up to 16 MiB and 500,000 values, given to `--config`, and read at the start. Every section is optional. An unknown key is an error, with its line\n" +
 		"and a suggestion. Paths are relative to the file. Secrets stay out of it: a key that ends in `_env` names a variable.")
 	var rows [][]string
 	for _, key := range app.ConfigKeys() {
@@ -40,25 +40,8 @@ func writeConfig(p *page) error {
 			p.block(sections[name])
 			rows = nil
 		}
-		rows = append(rows, []string{code(strings.Join(key.Path, ".")), kindOf(key.Type)})
+		rows = append(rows, []string{code(strings.Join(key.Path, ".")), yamlfile.Holds(key.Type)})
 	}
 	p.table(rows, "Key", "Holds")
 	return nil
-}
-
-func kindOf(t reflect.Type) string {
-	switch t.Kind() {
-	case reflect.Pointer:
-		return kindOf(t.Elem())
-	case reflect.Slice:
-		return "list"
-	case reflect.Map, reflect.Struct:
-		return "section"
-	case reflect.Bool:
-		return "true or false"
-	case reflect.String:
-		return "text"
-	default:
-		return "number"
-	}
 }

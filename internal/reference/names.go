@@ -10,6 +10,7 @@ import (
 
 	"github.com/backstep-dev/backstep/grading"
 	"github.com/backstep-dev/backstep/internal/app"
+	"github.com/backstep-dev/backstep/internal/yamlfile"
 )
 
 // inSource finds the names that no value lists. A pattern's group is the name.
@@ -34,7 +35,7 @@ func names() (all []string, _ error) {
 		}
 	}
 	for _, key := range app.ConfigKeys() {
-		all = append(all, "config "+strings.Join(key.Path, ".")+": "+kindOf(key.Type))
+		all = append(all, "config "+strings.Join(key.Path, ".")+": "+yamlfile.Holds(key.Type))
 	}
 	for _, grader := range grading.Graders() {
 		for _, code := range grader.Codes {

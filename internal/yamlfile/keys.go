@@ -2,12 +2,8 @@ package yamlfile
 
 import (
 	"reflect"
-	"regexp"
 	"slices"
 	"strings"
-
-	"github.com/goccy/go-yaml/ast"
-	"github.com/goccy/go-yaml/token"
 
 	"github.com/backstep-dev/backstep/internal/text"
 )
@@ -51,37 +47,20 @@ func keysOf(t reflect.Type, path []string) (keys []Key) {
 	return keys
 }
 
-var (
-	quotedKey = regexp.MustCompile(`'[^']*'`)
-	listIndex = regexp.MustCompile(`\[\d+\]`)
-)
-
 // suggestion ends the message about an unknown key.
-func suggestion(body ast.Node, unknown *token.Token, target any) string {
-	var path []string
-	for _, node := range ast.Filter(ast.MappingValueType, body) {
-		if pair, is := node.(*ast.MappingValueNode); is && *pair.Key.GetToken().Position == *unknown.Position {
-			path = strings.Split(listIndex.ReplaceAllString(quotedKey.ReplaceAllString(pair.GetPath(), anyName), ""), ".")
-		}
-	}
-	if len(path) < 2 {
-		return ""
-	}
+func suggestion(keys []Key, parent []string, unknown string) string {
 	var siblings, elsewhere []string
-	for _, key := range Keys(target) {
-		parent, name := key.Path[:len(key.Path)-1], key.Path[len(key.Path)-1]
-		if slices.EqualFunc(parent, path[1:len(path)-1], func(known, given string) bool { return known == given || known == anyName }) {
-			siblings = append(siblings, name)
-		} else if name == unknown.Value {
+	for _, key := range keys {
+		if last := len(key.Path) - 1; slices.Equal(key.Path[:last], parent) {
+			siblings = append(siblings, key.Path[last])
+		} else if key.Path[last] == unknown {
 			elsewhere = append(elsewhere, strings.Join(key.Path, "."))
 		}
 	}
-	if nearest := text.Nearest(unknown.Value, siblings); nearest != "" {
-		return "; did you mean " + nearest + "?"
+	if nearest := text.Nearest(unknown, siblings); nearest != "" {
+		return "did you mean " + nearest + "?"
 	} else if len(elsewhere) == 1 {
-		return "; did you mean " + elsewhere[0] + "? Check the indentation"
-	} else if len(siblings) > 0 {
-		return "; use one of " + strings.Join(siblings, ", ")
+		return "did you mean " + elsewhere[0] + "? Check the indentation"
 	}
-	return ""
+	return "use one of " + strings.Join(siblings, ", ")
 }

@@ -13,8 +13,10 @@ import (
 )
 
 // Tree parses what [Text] returned, and is nil for an empty file. Scalars keep their text and aliases are
-// not expanded. Unlike the parser behind [Read], this one takes linear time, so the text may come from a request.
+// not expanded. It takes linear time, so the text may come from a request.
 func Tree(path, text string) (*yaml.Node, error) {
+	// The parser refuses this line, although it reads that version.
+	text = strings.TrimPrefix(text, "%YAML 1.2")
 	root, err := onlyDocument(text)
 	if err != nil && surrogatePair.MatchString(text) {
 		root, err = onlyDocument(surrogatePair.ReplaceAllStringFunc(text, joinSurrogates))
@@ -48,7 +50,7 @@ func onlyDocument(text string) (*yaml.Node, error) {
 			continue
 		}
 		if root != nil {
-			return nil, &yaml.LoadError{Mark: yaml.Mark{Line: document.Content[0].Line}, Message: secondDocument}
+			return nil, &yaml.LoadError{Mark: yaml.Mark{Line: document.Content[0].Line}, Message: "a second document starts here; remove the --- before it"}
 		}
 		root = document.Content[0]
 	}

@@ -19,6 +19,7 @@ type provider struct {
 
 type config struct {
 	Providers []provider `yaml:"providers"`
+	Limit     int        `yaml:"limit"`
 }
 
 const clean = "# Models\nproviders:\n  - name: café\n    models: [\"*\", small]\n"
@@ -39,7 +40,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		encoded, _ := unicode.UTF16(order, unicode.UseBOM).NewEncoder().String(strings.ReplaceAll(clean, "\n", "\r\n"))
 		return encoded
 	}
-	want := config{[]provider{{"café", []string{"*", "small"}}}}
+	want := config{Providers: []provider{{"café", []string{"*", "small"}}}}
 	for name, content := range map[string]string{
 		"clean":            clean,
 		"byte order mark":  "\ufeff" + clean,
@@ -70,9 +71,15 @@ func TestAnEmptyFileSetsNothing(t *testing.T) {
 	}
 }
 
+func TestANumberMayBeInQuotes(t *testing.T) {
+	if got, err := read(t, `limit: "10"`); err != nil || got.Limit != 10 {
+		t.Errorf("got %+v, %v", got, err)
+	}
+}
+
 func TestAnchorsAreFollowed(t *testing.T) {
-	got, err := read(t, "providers:\n  - name: a\n    models: &small [b]\n  - name: c\n    models: *small\n")
-	if want := (config{[]provider{{"a", []string{"b"}}, {"c", []string{"b"}}}}); err != nil || !reflect.DeepEqual(got, want) {
+	got, err := read(t, "providers:\n  - name: a\n    models: &small [b]\n  - name: c\n    models: *small\n  - {<<: {name: d}}\n")
+	if want := (config{Providers: []provider{{"a", []string{"b"}}, {"c", []string{"b"}}, {"d", nil}}}); err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, %v", got, err)
 	}
 }
@@ -87,13 +94,16 @@ func TestErrorsNameTheLineAndTheCause(t *testing.T) {
 	check(clean+"    api_key: secret\n", `:5: unknown field "api_key"`)
 	check(strings.ReplaceAll(clean+"    api_key: secret\n", "\n", "\r\n"), `:5: unknown field`)
 	check(clean+"    name: secret\n", `:5: mapping key "name" already defined`)
-	check("providers:\n  name: secret\n", ":2: mapping was used where sequence is expected")
-	check("providers:\n\t- name: secret\n", ":2: found character '\t'")
-	check("providers:\n  - name: \"secret\n", ":2: could not find end character")
+	check("providers:\n  name: secret\n", ":2: providers must be a list")
+	check("providers:\n\t- name: secret\n", ":2: found character that cannot start any token; indent with spaces")
+	check("providers:\n  - name: \"secret\n", ":2: found unexpected end of stream")
 	check("providers:\n  - name: a\n    models: [*]\n", ":3: ")
 	check("providers:\n  - name: caf\xe9\n", ":2: the text is not UTF-8")
-	check("providers:\n  - name:\u00a0a\n", ":2: string was used where mapping is expected; line 2 has a no-break space")
+	check("providers:\n  - name:\u00a0a\n", ":2: providers must be a section of keys; line 2 has a no-break space")
 	check("p\x00r\x00o\x00", ":1: the text is not UTF-8")
+	check("limit: 010", ":1: limit starts with 0")
+	check("limit: 1.5", ":1: limit must be a whole number")
+	check("&a {<<: *a}", ":1: with its aliases")
 	check(clean+"---\nproviders: []\n", ":6: a second document")
 	check(strings.Repeat("#", maxBytes+1), " is over the limit")
 	if err := Read(filepath.Join(t.TempDir(), "absent.yaml"), &config{}); !errors.Is(err, fs.ErrNotExist) {
