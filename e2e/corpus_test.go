@@ -6,14 +6,11 @@ import (
 	"html"
 	"math/rand/v2"
 	"net/http"
-	"os"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 	"testing"
 
-	"github.com/tidwall/gjson"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/backstep-dev/backstep/internal/corpus"
@@ -83,10 +80,7 @@ func TestEveryRecordingMatchesShuffledAndSentTwice(t *testing.T) {
 		t.Skip("it sends the whole corpus twice more")
 	}
 	t.Parallel()
-	policy := filepath.Join(t.TempDir(), "policy.json")
-	job, err := os.ReadFile(filepath.Join(corpus.Dir(), "job.json"))
-	must(t, err)
-	must(t, os.WriteFile(policy, []byte(`{"tools":`+gjson.GetBytes(job, "tools").Raw+"}"), 0o600))
+	policy := tempFile(t, "policy.json", string(corpus.Policy(t)))
 	s := serve(t, "--policy", policy, "--idle-timeout", "1s")
 
 	recordings := corpus.Load(t, "*/*")

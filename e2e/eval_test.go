@@ -205,3 +205,15 @@ func TestPassKOfTheAirlineRunsEqualsACountOfSubsets(t *testing.T) {
 		t.Errorf("the agreement is %v", whole)
 	}
 }
+
+func TestEvalLeavesAServersVariablesAlone(t *testing.T) {
+	t.Parallel()
+	data := t.TempDir()
+	u := demoUser{server: serve(t, "--data", data)}
+	for _, server := range []string{"", u.URL} {
+		eval := command("backstep", words("eval "+exampleTasks+" --task track", goodAgent...)...)
+		eval.Env = append(eval.Env, "BACKSTEP_DATA="+data, "BACKSTEP_CONFIG="+tempFile(t, "backstep.yaml", ""), "BACKSTEP_SERVER="+server)
+		wantPatterns(t, succeed(t, eval), "^PASSED")
+	}
+	u.says(t, 2, words("eval "+exampleTasks+" --data "+data, goodAgent...), "--data is for the temporary server")
+}

@@ -83,3 +83,15 @@ func (u demoUser) testsFixtures(t *testing.T) {
 		}
 	})
 }
+
+func TestARunWithNoStepsIsRefusedWithTheReason(t *testing.T) {
+	t.Parallel()
+	u, id := demoUser{server: serve(t)}, strings.Repeat("a", 32)
+	u.export(t, `{"resourceSpans":[{"scopeSpans":[{"spans":[{"traceId":"`+id+`","spanId":"`+id[:16]+`","name":"work"}]}]}]}`)
+	for _, name := range []string{"fixture", "replay"} {
+		u.says(t, 2, []string{name, id}, "has no steps. No span is in a format that Backstep reads")
+	}
+	if status, reply := fetch(t, http.MethodPost, u.OTLP+"/api/public/ingestion", "{}", "Content-Type", "application/json"); status != http.StatusNotFound || !strings.Contains(reply, "older API") {
+		t.Errorf("Langfuse's older exporter gets %d %s", status, reply)
+	}
+}

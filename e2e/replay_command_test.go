@@ -113,7 +113,7 @@ func TestReplayCommands(t *testing.T) {
 	t.Run("runner", u.runsPrograms)
 	t.Run("fixture and test", u.testsFixtures)
 	t.Run("blame", func(t *testing.T) {
-		u.says(t, 0, []string{"blame", u.kettle, "--check", "--max-samples=9"}, `^At most 9 forks`)
+		u.says(t, 0, []string{"blame", u.kettle, "--check", "--max-samples=9"}, `every sample, about 9 forks`, `^Caps: .*\$5\.00`)
 		u.says(t, 0, []string{"blame", u.kettle, "--step=2,7", "--on-approval=reuse"}, `^  2 +\d+/\d+ +\| +-+o\| +100%`, `^  7 `, `No step is to blame`)
 		u.says(t, 3, []string{"blame", u.kettle, "--max-samples=3", "--on-approval=reuse"})
 	})

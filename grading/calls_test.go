@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/backstep-dev/backstep/grading"
 	"github.com/backstep-dev/backstep/trajectory"
 )
 
@@ -55,4 +56,29 @@ func TestAnUnusableSchemaNeitherPassesNorFails(t *testing.T) {
 func TestOneValueOverALimitLeavesTheOthersChecked(t *testing.T) {
 	deep := strings.Repeat("[", 200) + strings.Repeat("]", 200)
 	expect(t, chat(t, `lookup {"id":`+deep+`} -> ok`, `lookup {} -> ok`, answer), "m1-1 info unusable_schema", "m2-1 error invalid_arguments /id")
+}
+
+func TestWithoutAListOfToolsTheFrameworksRefusalShowsAnUnknownOne(t *testing.T) {
+	for refusal, unknown := range map[string]bool{
+		"Error: Model tried to call unavailable tool 'cancel'. Available tools: f.": true,
+		"Error: cancel is not a valid tool, try one of [f].":                        true,
+		"Unknown tool name: 'cancel'.":                                              true,
+		"Error: No such tool available: cancel":                                     true,
+		"Tool cancel not found in agent support":                                    true,
+		"Error: unknown tool hammer in the warehouse":                               false,
+		"Error: cancel is unavailable":                                              false,
+	} {
+		run := chat(t, "cancel {} -> "+refusal, "f {} -> ok", "say: It stays as it is.")
+		for _, step := range run.Steps {
+			if step.ModelCall != nil {
+				step.ModelCall.Tools = nil
+			}
+		}
+		grade := grading.Evaluate(run, grading.Options{}).Grades[0]
+		equal(t, grade.Verdict, grading.VerdictNotEnoughData)
+		findings := grade.Findings
+		if found := len(findings) == 1 && findings[0].Code == "unknown_tool"; found != unknown {
+			t.Errorf("%s: got %v", refusal, findings)
+		}
+	}
 }

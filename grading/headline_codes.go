@@ -4,7 +4,7 @@ const rejectedThenCorrected = "Error. Warning if the call was rejected and a lat
 
 var toolChoiceCodes = []Code{{
 	Name:     codeUnknownTool,
-	Meaning:  "The model called a tool that it was not offered. The message names the nearest that it was.",
+	Meaning:  "The model called a tool that it was not offered. The message names the nearest that it was. Where the trace lists no tools, the framework's refusal is the evidence.",
 	Severity: "Error. Warning if it was rejected and a later call worked, or if a span shows that it ran.",
 	Example:  "`cancel_order` is called, and the tools are `lookup_order` and `refund_order`.",
 	Remedy:   "Offer the tool, or remove what suggests it from the prompt. Return the error to the model so that it can choose again.",
@@ -106,7 +106,7 @@ var stopCorrectnessCodes = []Code{{
 	Caveat:   "The agent polls, and waits inside the tool.",
 }, {
 	Name:     codeStoppedOnError,
-	Meaning:  "The last tool call failed, and the answer is absent, claims success or ignores it. Or the run itself ended on an error.",
+	Meaning:  "The last tool call failed, and the answer is absent, claims success or ignores it. Or the run itself ended on an error. A call that only delivers the answer is not counted.",
 	Severity: "Error. Warning if the answer admits it, hedges or may rest on a parallel call that worked, or if the run was handed to a person.",
 	Example:  "`refund_order` times out, and the answer is \"Your refund was successful.\"",
 	Remedy:   "Tell the model to report a failed tool, and have the agent check the last result before it answers.",

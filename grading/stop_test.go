@@ -127,3 +127,15 @@ func TestTruncatedOutput(t *testing.T) {
 	expect(t, cutAt("m1"), "m1 warning truncated_output")
 	expect(t, chat(t, "say: The order is"))
 }
+
+func TestAnAnswerGivenThroughAToolDoesNotHideTheFailureBeforeIt(t *testing.T) {
+	for answer, want := range map[string][]string{
+		"Your refund has been issued.":    {"m1-1 error stopped_on_error"},
+		"Sorry, the refund could not go.": {"m1-1 warning stopped_on_error"},
+	} {
+		run := chat(t, `f {} -> Error: the order is locked`, `g {"response":"`+answer+`"} -> sent`)
+		run.FinalAnswer, run.Stop().Reason = answer, "completed"
+		expect(t, run, want...)
+	}
+	expect(t, chat(t, `f {} -> Error: the order is locked`, `g {"note":"retry"} -> done`, "say: Your refund has been issued."))
+}

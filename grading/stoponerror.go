@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
+	"github.com/backstep-dev/backstep/internal/canon"
 	"github.com/backstep-dev/backstep/trajectory"
 )
 
@@ -51,11 +53,14 @@ func findStopOnError(p *pass) {
 }
 
 // lastCalls returns the calls that the agent made last, together. A sub-agent's calls are left to
-// the call that started it.
+// the call that started it, and a call by which the agent gives its answer is the answer.
 func (e *evidence) lastCalls() []*call {
 	var last []*call
 	for _, c := range slices.Backward(e.calls) {
 		if parent, nested := e.places[c.step.ParentID]; nested && e.run.Steps[parent].ToolCall != nil {
+			continue
+		}
+		if c == e.calls[len(e.calls)-1] && c.carries(e.run.FinalAnswer) {
 			continue
 		}
 		if len(last) > 0 && c.place != last[0].place {
@@ -64,6 +69,20 @@ func (e *evidence) lastCalls() []*call {
 		last = append(last, c)
 	}
 	return last
+}
+
+// carries reports whether a call worked, and an answer is its arguments or one of them.
+func (c *call) carries(answer string) bool {
+	arguments, _ := c.value.(map[string]any)
+	if answer == "" || len(arguments) == 0 || c.Outcome != trajectory.OutcomeOK {
+		return false
+	}
+	for _, value := range arguments {
+		if text, isText := value.(string); isText && strings.TrimSpace(text) == strings.TrimSpace(answer) {
+			return true
+		}
+	}
+	return canon.Text(answer) == canon.Text(*c.Arguments)
 }
 
 // judgeEndAfterFailure weighs what the agent said after a call that failed for good. If another

@@ -2,6 +2,7 @@ package grading
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -21,11 +22,10 @@ func gradeToolChoice(p *pass) {
 	p.abstainFromCalls("The trace does not list the tools that the model was offered.")
 	nearest := map[string]string{}
 	for _, c := range p.calls {
-		if c.offered == nil {
-			continue
+		if c.offered != nil {
+			p.checked++
 		}
-		p.checked++
-		if c.offered.byName[c.Name] == nil {
+		if c.offered == nil && refusedAsUnknown(c) || c.offered != nil && c.offered.byName[c.Name] == nil {
 			reportUnknownTool(p, c, nearest)
 		}
 	}
@@ -50,6 +50,19 @@ func (p *pass) abstainFromCalls(lacking string) {
 	}
 }
 
+// refusedAsUnknown reports whether the framework said that it has no tool of the call's name.
+func refusedAsUnknown(c *call) bool {
+	const opening = 200
+	if !c.Outcome.Rejected() {
+		return false
+	}
+	named := noSuchTool.FindStringSubmatch(c.step.Error[:min(len(c.step.Error), opening)])
+	return named != nil && c.Name != "" && slices.Contains(named[1:], c.Name)
+}
+
+var noSuchTool = regexp.MustCompile(`(?i)\b(?:(?:unknown|unavailable|no such) tool(?: name| available)?\W+([\w.-]*\w)` +
+	`|tool\W+([\w.-]+)\W+(?:not found|does not exist)|([\w.-]+) is not a valid tool)`)
+
 // maxSuggestions bounds the searches for a similar name in one run.
 const maxSuggestions = 100
 
@@ -59,18 +72,8 @@ func reportUnknownTool(p *pass, c *call, nearest map[string]string) {
 		Message: fmt.Sprintf("The model called %s, which is not one of its tools.", quote(c.Name)),
 		Remedy:  "Offer the tool, or remove what suggests it from the prompt. Return the error to the model so that it can choose again.",
 	}
-	if _, searched := nearest[c.Name]; !searched && len(nearest) < maxSuggestions {
-		nearest[c.Name] = text.Nearest(c.Name, c.offered.names)
-	}
-	if similar := nearest[c.Name]; c.offered.byName[similar] != nil {
-		finding.Message += fmt.Sprintf(" The nearest is %s.", label(similar))
-	} else {
-		const listed = 10
-		finding.Message += " It has " + text.Line(strings.Join(c.offered.names[:min(listed, len(c.offered.names))], ", "), 200)
-		if more := len(c.offered.names) - listed; more > 0 {
-			finding.Message += fmt.Sprintf(" and %d more", more)
-		}
-		finding.Message += "."
+	if c.offered != nil {
+		finding.Message += c.offered.suggestFor(c.Name, nearest)
 	}
 	switch {
 	case c.Outcome == trajectory.OutcomeOK && c.step.SpanID != "":
@@ -81,4 +84,20 @@ func reportUnknownTool(p *pass, c *call, nearest map[string]string) {
 		finding.Message += " It was rejected, and a later call worked."
 	}
 	p.report(c.step, finding)
+}
+
+// suggestFor names the nearest tool, or else the first few. nearest remembers the searches.
+func (t *toolset) suggestFor(name string, nearest map[string]string) string {
+	if _, searched := nearest[name]; !searched && len(nearest) < maxSuggestions {
+		nearest[name] = text.Nearest(name, t.names)
+	}
+	if similar := nearest[name]; t.byName[similar] != nil {
+		return fmt.Sprintf(" The nearest is %s.", label(similar))
+	}
+	const listed = 10
+	sentence := " It has " + text.Line(strings.Join(t.names[:min(listed, len(t.names))], ", "), 200)
+	if more := len(t.names) - listed; more > 0 {
+		sentence += fmt.Sprintf(" and %d more", more)
+	}
+	return sentence + "."
 }

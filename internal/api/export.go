@@ -122,6 +122,9 @@ func exportFixture(w io.Writer, run *trajectory.Run) error {
 	if !run.Finished {
 		return status.Errorf(codes.FailedPrecondition, "run %s is still running; a fixture holds a finished run", run.ID)
 	}
+	if len(run.Steps) == 0 {
+		return noSteps(run)
+	}
 	data, err := (&fixture.Fixture{Run: run}).Marshal()
 	if err != nil {
 		return status.Errorf(codes.FailedPrecondition, "%v", err)

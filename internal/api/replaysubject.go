@@ -57,6 +57,15 @@ func (t *task) loadSubject(ctx context.Context, runID string) (_ *subject, err e
 	return t.subjectOf(ctx, r, "")
 }
 
+// noSteps refuses a run that has none, with the reason if the run gives one.
+func noSteps(run *trajectory.Run) error {
+	why := ""
+	for _, gap := range run.Gaps {
+		why += " " + gap.Message + " " + gap.Remedy
+	}
+	return status.Errorf(codes.FailedPrecondition, "run %s has no steps.%s", run.ID, why)
+}
+
 // subjectOf forks at the first thing that the user said, unless it is given a step.
 func (t *task) subjectOf(ctx context.Context, r *loaded, stepID string) (*subject, error) {
 	reference := r.trace.Reference
@@ -65,7 +74,7 @@ func (t *task) subjectOf(ctx context.Context, r *loaded, stepID string) (*subjec
 	}
 	steps := r.run.Steps
 	if len(steps) == 0 {
-		return nil, status.Errorf(codes.FailedPrecondition, "run %s has no steps", r.run.ID)
+		return nil, noSteps(r.run)
 	}
 	first := steps[max(0, slices.IndexFunc(steps, func(step *trajectory.Step) bool { return step.Kind == trajectory.KindInput }))]
 	step, err := r.step(cmp.Or(stepID, first.ID))

@@ -7,6 +7,9 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
+
+	"github.com/alecthomas/kong"
 
 	"github.com/backstep-dev/backstep/internal/client"
 )
@@ -16,14 +19,17 @@ type evalCommand struct {
 	Command client.Eval `embed:""`
 	Config  string      `type:"path" group:"The temporary server:" placeholder:"FILE" help:"YAML config, for its prices, its policy and its judge."`
 	Policy  string      `type:"path" group:"The temporary server:" placeholder:"FILE" help:"YAML file with tools, budgets and rules. Replaces the config's policy."`
-	Data    string      `type:"path" group:"The temporary server:" placeholder:"DIR" help:"Keep its runs in this folder, for backstep serve and for later baselines."`
+	Data    string      `type:"path" env:"-" group:"The temporary server:" placeholder:"DIR" help:"Keep its runs in this folder, for backstep serve and for later baselines. BACKSTEP_DATA, which is a server's, does not set it."`
 	Engine  string      `type:"path" group:"The temporary server:" placeholder:"FILE" help:"ClickHouse library to embed, instead of the one that npm fetches."`
 }
 
 // Run exits with 0 if the gate passed, 1 if it failed, and 3 if the trials are too few to tell.
-func (c *evalCommand) Run(ctx context.Context) error {
-	if c.Command.Server != "" && c.Config+c.Policy+c.Data != "" {
-		return errors.New("--config, --policy and --data are for the temporary server; the one at --server uses its own")
+func (c *evalCommand) Run(ctx context.Context, typed *kong.Context) error {
+	// A variable may be meant for the server itself, so only a flag is refused.
+	for _, word := range typed.Path {
+		if flag := word.Flag; c.Command.Server != "" && flag != nil && slices.Contains([]string{"config", "policy", "data"}, flag.Name) {
+			return fmt.Errorf("--%s is for the temporary server; the one at --server or BACKSTEP_SERVER uses its own", flag.Name)
+		}
 	}
 	return c.Command.Judge(ctx, c.host, c.Data != "")
 }

@@ -28,7 +28,7 @@ func (p *process) listen(ctx context.Context) error {
 	open := func(flag, address string) net.Listener {
 		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
 		if err != nil {
-			failure = errors.Join(failure, fmt.Errorf("%w; choose another address with --%s", err, flag))
+			failure = errors.Join(failure, fmt.Errorf("%w; stop what listens there, or choose another address with --%s", err, flag))
 			return nil
 		}
 		listener = impatientListener{listener, writePatience}

@@ -21,7 +21,7 @@ type Blame struct {
 	RunID      string   `arg:"" name:"run" help:"The id of a run that failed."`
 	Step       []string `placeholder:"STEP" help:"The steps to resample from, by id or by place from 1 (default: every model call)."`
 	MaxSamples int32    `placeholder:"N" help:"The most forks to make (default: 60). It stops sooner once it is sure."`
-	Check      bool     `help:"Say what the search would cost at most, and stop."`
+	Check      bool     `help:"Estimate what the search would cost, list its caps, and stop."`
 	Mode       string   `enum:"loop,program" default:"loop" help:"What runs: the loop of model and recorded tools, or the agent's program through a runner."`
 	Model      *string  `placeholder:"NAME" help:"The model to ask, if not the recorded one."`
 	LaterTurns bool     `help:"Go on through the user's later turns."`
@@ -100,17 +100,21 @@ func describeBudget(replay *pb.Replay) string {
 	if replay.GetProgress().GetEstimate() == nil {
 		return ""
 	}
-	said := "At most " + describeEstimate(replay.GetProgress().GetEstimate()) + ".\n"
+	said := "If it takes every sample, about " + describeEstimate(replay.GetProgress().GetEstimate()) + ".\nCaps: " + describeLimits(replay.GetLimits()) + ".\n"
 	for _, warning := range replay.GetWarnings() {
 		said += "Warning: " + plainLine(warning.GetMessage()+" "+asFlags(warning.GetRemedy()), 2*maxSentence) + "\n"
 	}
 	return said
 }
 
+func anyJudged(blame *pb.Blame) bool {
+	return slices.ContainsFunc(blame.GetPoints(), func(p *pb.BlamePoint) bool { return p.GetPassed()+p.GetFailed() > 0 })
+}
+
 func blameStatus(replay *pb.Replay) int {
 	blame := replay.GetBlame()
-	switch judged := slices.ContainsFunc(blame.GetPoints(), func(p *pb.BlamePoint) bool { return p.GetPassed()+p.GetFailed() > 0 }); {
-	case replay.GetStatus() == pb.ReplayStatus_REPLAY_STATUS_CANCELLED || !judged && replay.GetStatus() == pb.ReplayStatus_REPLAY_STATUS_FAILED:
+	switch {
+	case replay.GetStatus() == pb.ReplayStatus_REPLAY_STATUS_CANCELLED || !anyJudged(blame) && replay.GetStatus() == pb.ReplayStatus_REPLAY_STATUS_FAILED:
 		return exitCouldNotRun
 	case blame.GetConclusion() == pb.BlameConclusion_BLAME_CONCLUSION_FOUND || blame.GetConclusion() == pb.BlameConclusion_BLAME_CONCLUSION_FROM_THE_START:
 		return exitPassed
@@ -137,6 +141,10 @@ func describeBlame(replay *pb.Replay) string {
 	blame, unjudged := replay.GetBlame(), 0
 	var culprit *pb.BlamePoint
 	table := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
+	if !anyJudged(blame) {
+		// Shares of blame would be only the prior's.
+		return describeEnd(replay, false)
+	}
 	for i, point := range blame.GetPoints() {
 		if i == 0 {
 			fmt.Fprintf(table, "\n  STEP\tFAILED\t%-*s100%%\tRATE (95%%)\tTO BLAME\tWHAT HAPPENED\n", chartWidth-2, "0%")
@@ -153,9 +161,7 @@ func describeBlame(replay *pb.Replay) string {
 			drawn, rate, percent(point.GetProbability()), plainLine(point.GetSummary(), pointWidth))
 	}
 	_ = table.Flush()
-	if len(blame.GetPoints()) > 0 {
-		out.WriteString("\nEach row is the forks that kept all before that step, and took it afresh.\n")
-	}
+	out.WriteString("\nEach row is the forks that kept all before that step, and took it afresh.\n")
 	if unjudged > 0 {
 		fmt.Fprintf(&out, "%s could not be judged%s\n", count(unjudged, "fork"), firstForkError(replay))
 	}
@@ -171,7 +177,8 @@ func describeBlame(replay *pb.Replay) string {
 func firstForkError(replay *pb.Replay) string {
 	for _, fork := range replay.GetForks() {
 		if fork.GetError() != "" {
-			return ". The first: " + plainLine(asFlags(fork.GetError()), maxSentence)
+			reason, _, _ := strings.Cut(fork.GetError(), "\n")
+			return ". The first: " + plainLine(asFlags(reason), maxSentence)
 		}
 	}
 	return "."

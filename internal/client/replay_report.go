@@ -215,12 +215,17 @@ func describeOutcome(outcome *pb.ReplayOutcome) string {
 	table := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "\tPASSED\tFAILED\tUNJUDGED\tPASS RATE (95%)\tMEAN COST\tMEAN TOKENS\tMEAN TIME")
 	row := func(name string, group *pb.ForkGroup) {
-		cost := "unknown"
-		if group != nil && group.MeanCostUsd != nil {
-			cost = dollars(group.GetMeanCostUsd())
+		rate, cost, means := "no verdicts", "unknown", "-\t-\t-"
+		if group.GetPassed()+group.GetFailed() > 0 {
+			rate = describeRate(group.GetPassRate())
 		}
-		fmt.Fprintf(table, "%s\t%d\t%d\t%d\t%s\t%s\t%s\t%s\n", name, group.GetPassed(), group.GetFailed(), group.GetUnjudged(),
-			describeRate(group.GetPassRate()), cost, humanize.Comma(group.GetMeanTokens()), group.GetMeanDuration().AsDuration().Round(time.Millisecond))
+		if group.GetMeanDuration() != nil {
+			if group.MeanCostUsd != nil {
+				cost = dollars(group.GetMeanCostUsd())
+			}
+			means = fmt.Sprintf("%s\t%s\t%s", cost, humanize.Comma(group.GetMeanTokens()), group.GetMeanDuration().AsDuration().Round(time.Millisecond))
+		}
+		fmt.Fprintf(table, "%s\t%d\t%d\t%d\t%s\t%s\n", name, group.GetPassed(), group.GetFailed(), group.GetUnjudged(), rate, means)
 	}
 	if outcome.GetControl() == nil {
 		row("forks", outcome.GetEdited())

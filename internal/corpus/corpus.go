@@ -10,6 +10,8 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/tidwall/gjson"
+
 	"github.com/backstep-dev/backstep/internal/canon"
 	"github.com/backstep-dev/backstep/trajectory"
 )
@@ -116,6 +118,16 @@ func Tools(t testing.TB) []trajectory.Tool {
 		tools = append(tools, trajectory.Tool{Name: tool.Name, Description: tool.Description, Schema: canon.Marshal(schema)})
 	}
 	return tools
+}
+
+// Policy returns the text of a policy that lists those tools.
+func Policy(t testing.TB) []byte {
+	t.Helper()
+	job, err := os.ReadFile(filepath.Join(Dir(), "job.json"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return []byte(`{"tools":` + gjson.GetBytes(job, "tools").Raw + "}")
 }
 
 // Seen is what Backstep made of a recording, summed over its traces in order.

@@ -214,6 +214,11 @@ func TestRecordedPausesAndGuardrails(t *testing.T) {
 		expect(t, recording.Name+": the conversation", []string{runs[0].ConversationID, runs[1].ConversationID}, slices.Repeat([]string{recording.Ledger.SessionID}, 2))
 		expect(t, recording.Name+": the findings", append(findings(runs[0]), findings(runs[1])...), []string(nil))
 	}
+	for _, recording := range corpus.Load(t, "../features/*/subagent") {
+		run := recordedRuns(t, recording, recording.Exports)[0]
+		expect(t, recording.Name, kinds(run), []string{"input", "model_call", "tool_call", "model_call", "tool_call", "model_call", "model_call", "stop", "completed"})
+		expect(t, "the sub-agent's call", []any{run.Steps[4].AgentPath, run.Steps[4].ParentID}, []any{[]string{"greenhouse", "botanist"}, run.Steps[2].ID})
+	}
 	for _, recording := range corpus.Load(t, "../features/*/guardrail") {
 		run := recordedRuns(t, recording, recording.Exports)[0]
 		expect(t, recording.Name, kinds(run), []string{"input", "critique", "model_call", "tool_call", "model_call", "critique", "stop", "refused"})

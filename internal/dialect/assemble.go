@@ -34,10 +34,14 @@ type assembly struct {
 	values    []placedValue
 }
 
+func newAssembly(nodes []*node) *assembly {
+	return &assembly{nodes: nodes, messages: message.NewReader(), answerTools: map[string]bool{}}
+}
+
 // Assemble reads a trace as a run. The same spans give the same run, in any order and however
 // often each was sent. Spans in no known format make no steps.
 func Assemble(t *Trace, options Options) *trajectory.Run {
-	a := &assembly{nodes: buildTree(t), messages: message.NewReader(), answerTools: map[string]bool{}}
+	a := newAssembly(buildTree(t))
 	a.run = &trajectory.Run{ID: t.ID.String(), SpanCount: len(a.nodes), Finished: options.Idle}
 	if len(a.nodes) == 0 {
 		return a.run
@@ -178,7 +182,11 @@ func (n *node) agentName() string { return cmp.Or(n.agent, n.name, n.Name()) }
 
 // times returns when the span began and ended. An unset time is zero, and no span ends before it began.
 func (n *node) times() (start, end time.Time) {
-	return timeOf(n.StartTimestamp()), timeOf(max(n.StartTimestamp(), n.EndTimestamp()))
+	began := n.StartTimestamp()
+	if n.begun != nil {
+		began = min(began, n.begun.StartTimestamp())
+	}
+	return timeOf(began), timeOf(max(began, n.EndTimestamp()))
 }
 
 func timeOf(timestamp pcommon.Timestamp) time.Time {

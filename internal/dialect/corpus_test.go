@@ -93,7 +93,7 @@ func recordedRuns(t testing.TB, recording corpus.Recording, exports []corpus.Exp
 	return runs
 }
 
-func seenIn(runs []*trajectory.Run) corpus.Seen {
+func seenIn(runs []*trajectory.Run, policy *grading.Policy) corpus.Seen {
 	var seen corpus.Seen
 	for _, run := range runs {
 		totals := run.Totals()
@@ -103,8 +103,13 @@ func seenIn(runs []*trajectory.Run) corpus.Seen {
 		if len(run.Steps) > 0 {
 			seen.FinalAnswer = run.FinalAnswer
 		}
-		seen.Codes = append(seen.Codes, findings(run)...)
-		seen.Failed = seen.Failed || grading.Evaluate(run, grading.Options{}).Verdict == grading.VerdictFail
+		report := grading.Evaluate(run, grading.Options{Policy: policy})
+		for _, grade := range report.Grades {
+			for _, finding := range grade.Findings {
+				seen.Codes = append(seen.Codes, finding.Code)
+			}
+		}
+		seen.Failed = seen.Failed || report.Verdict == grading.VerdictFail
 		for _, step := range run.Steps {
 			if call := step.ToolCall; call != nil {
 				seen.ToolCalls = append(seen.ToolCalls, corpus.Call{Name: call.Name, Arguments: or(call.Arguments, ""), Outcome: string(call.Outcome)})
@@ -116,10 +121,18 @@ func seenIn(runs []*trajectory.Run) corpus.Seen {
 
 func TestRecordingsMatchInAnyOrderAndSentTwice(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
+	withSchemas, err := grading.ParsePolicy("job", corpus.Policy(t))
+	if err != nil {
+		t.Fatal(err)
+	}
 	for _, recording := range corpus.Load(t, "*/*") {
 		t.Run(recording.Name, func(t *testing.T) {
 			runs := recordedRuns(t, recording, recording.Exports)
-			recording.Check(t, seenIn(runs))
+			var policy *grading.Policy
+			if slices.Contains(recording.NotInSpans, "tool_schemas") {
+				policy = withSchemas
+			}
+			recording.Check(t, seenIn(runs, policy))
 			twice := slices.Concat(recording.Exports, recording.Exports)
 			random.Shuffle(len(twice), func(i, j int) { twice[i], twice[j] = twice[j], twice[i] })
 			if canon.Marshal(recordedRuns(t, recording, twice)) != canon.Marshal(runs) {

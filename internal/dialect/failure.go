@@ -17,6 +17,9 @@ var failureOpening = regexp.MustCompile(`^(?:` +
 	`|(?i:an error occurred|execution error in |traceback \(most recent call last\)|tool (?:call |execution )?failed|invalid (?:arguments|input)\b|unknown tool\b|no such tool\b)` +
 	`|(?i:tool \S+ (?:not found|does not exist)))`)
 
+// errorDetail matches the fields that frameworks add to an error which they return.
+var errorDetail = regexp.MustCompile(`(?i)^(?:stack(?:_?trace)?|traceback|cause|retryable|error_?\w+|tool_?(?:name|call_?id))$`)
+
 // looksLikeFailure reports whether a tool's result says that the call failed. A span's status does
 // not settle that: many tools return their errors.
 func looksLikeFailure(result string) bool {
@@ -31,7 +34,11 @@ func looksLikeFailure(result string) bool {
 	}
 	// A record that was looked up may have an error or a status of its own among many fields.
 	const mostFieldsOfAnError = 4
-	if len(o) > mostFieldsOfAnError {
+	fields := 0
+	for key := range o.All {
+		fields += oneIf(!errorDetail.MatchString(key))
+	}
+	if fields > mostFieldsOfAnError {
 		return false
 	}
 	switch reported := o.Get("error"); {

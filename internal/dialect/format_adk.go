@@ -11,9 +11,10 @@ const adkScope = "gcp.vertex.agent"
 
 // adkFormat reads Google's Agent Development Kit.
 var adkFormat = format{
-	read:     readADK,
-	marks:    []string{adkScope},
-	remedies: map[string]string{gapContent: "Set ADK_CAPTURE_MESSAGE_CONTENT_IN_SPANS=true."},
+	structure: `gcp\.vertex\.agent\.session_id`,
+	read:      readADK,
+	marks:     []string{adkScope},
+	remedies:  map[string]string{gapContent: "Set ADK_CAPTURE_MESSAGE_CONTENT_IN_SPANS=true."},
 }
 
 func readADK(n *node) {

@@ -7,7 +7,14 @@ import (
 )
 
 // backstepFormat reads our own attributes, which name what the GenAI conventions do not.
-var backstepFormat = format{namespaces: []string{"backstep"}, read: func(n *node) {
+var backstepFormat = format{
+	namespaces: []string{"backstep"},
+	structure: `backstep\.(?:step\.(?:kind|name|origin)|critique\.(?:passed|score)|routing\.(?:type|from|decision|candidates)|approval\.(?:granted|by)|stop\.reason|error\.class` +
+		`|retry\.count|agent\.path|tool\.outcome|experiment|task\.id|trial|attempt|fork\.\w+|value\.(?:kind|name)|label\.(?:source|author|category|grader|wrong_finding))`,
+	read: readBackstep,
+}
+
+func readBackstep(n *node) {
 	a := n.attrs
 	switch kind := trajectory.Kind(strings.ToLower(a.text("backstep.step.kind"))); kind {
 	case trajectory.KindPlan:
@@ -58,7 +65,7 @@ var backstepFormat = format{namespaces: []string{"backstep"}, read: func(n *node
 	n.run = backstepRunFacts(a)
 	readResolvable(n)
 	offerRequested(n)
-}}
+}
 
 // maxRetries is beyond any real count, and keeps sums of counts from overflowing.
 const maxRetries = 1_000_000

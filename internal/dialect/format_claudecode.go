@@ -10,9 +10,10 @@ import (
 
 // claudeCodeFormat reads Claude Code, which the Claude Agent SDK runs.
 var claudeCodeFormat = format{
-	read:   readClaudeCode,
-	relate: gatherClaudeCodeLogs,
-	marks:  []string{"com.anthropic.claude_code"},
+	structure: `model|stop_reason|success|tool_name|tool_use_id|tool_call_id|request_id|subagent_type|decision`,
+	read:      readClaudeCode,
+	relate:    gatherClaudeCodeLogs,
+	marks:     []string{"com.anthropic.claude_code"},
 	remedies: map[string]string{
 		gapContent: claudeCodeContent,
 		gapSchemas: claudeCodeContent,

@@ -9,7 +9,12 @@ import (
 )
 
 // genAIFormat reads the span attributes of the OpenTelemetry GenAI conventions.
-var genAIFormat = format{namespaces: []string{"gen_ai"}, read: func(n *node) { readGenAI(n, n.attrs) }}
+var genAIFormat = format{
+	namespaces: []string{"gen_ai"},
+	structure: `gen_ai\.(?:system|(?:operation|provider|agent|workflow|tool|prompt|evaluation)\.name|(?:agent|conversation|response|data_source|tool\.call)\.id|(?:request|response)\.model` +
+		`|response\.finish_reasons?|prompt\.version|tool\.(?:type|status)|output\.type|handoff\.(?:from|to)_agent|evaluation\.score\.(?:value|label)|guardrail\.triggered)|openai\.api\.type`,
+	read: func(n *node) { readGenAI(n, n.attrs) },
+}
 
 var genAIKinds = map[string]trajectory.Kind{
 	"chat":             trajectory.KindModelCall,

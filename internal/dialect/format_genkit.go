@@ -7,7 +7,13 @@ import (
 )
 
 // genkitFormat reads Genkit's actions.
-var genkitFormat = format{namespaces: []string{"genkit"}, read: func(n *node) {
+var genkitFormat = format{
+	namespaces: []string{"genkit"},
+	structure:  `genkit:(?:name|sessionId|metadata:subtype)`,
+	read:       readGenkit,
+}
+
+func readGenkit(n *node) {
 	a := n.attrs
 	name := a.text("genkit:name")
 	fill(&n.kind, commonKind(strings.TrimSuffix(a.text("genkit:metadata:subtype"), ".v2")))
@@ -19,4 +25,4 @@ var genkitFormat = format{namespaces: []string{"genkit"}, read: func(n *node) {
 	offer(&n.input, a.text("genkit:input"))
 	offer(&n.output, a.text("genkit:output"))
 	fill(&n.run.conversationID, a.text("genkit:sessionId"))
-}}
+}

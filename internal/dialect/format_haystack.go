@@ -10,6 +10,7 @@ import (
 // haystackFormat reads Haystack's pipelines, components and agents.
 var haystackFormat = format{
 	namespaces: []string{"haystack"},
+	structure:  `haystack\.(?:component\.(?:type|name)|tool\.name)`,
 	read:       readHaystack,
 	marks:      []string{"haystack."},
 	remedies: map[string]string{

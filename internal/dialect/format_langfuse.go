@@ -10,6 +10,7 @@ import (
 // langfuseFormat reads the observations of Langfuse's SDKs.
 var langfuseFormat = format{
 	namespaces: []string{"langfuse"},
+	structure:  `langfuse\.(?:observation\.(?:type|level|model\.name|prompt\.(?:name|version)|completion_start_time)|(?:session|user)\.id|release|version|environment)`,
 	read:       readLangfuse,
 	marks:      []string{"langfuse-sdk"},
 	remedies: map[string]string{

@@ -10,6 +10,7 @@ import (
 // own kind tells a model call from a chain.
 var langSmithFormat = format{
 	namespaces: []string{"langsmith"},
+	structure:  `langsmith\.span\.kind`,
 	read: func(n *node) {
 		fill(&n.kind, commonKind(n.attrs.text("langsmith.span.kind")))
 		fill(&n.promptName, n.attrs.text("langsmith.metadata.lc_hub_repo"))

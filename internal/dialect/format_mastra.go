@@ -10,6 +10,7 @@ import (
 // mastraFormat reads what Mastra keeps beside its GenAI attributes.
 var mastraFormat = format{
 	namespaces: []string{"mastra"},
+	structure:  `mastra\.(?:span\.type|completion_start_time|metadata\.resourceId)`,
 	read: func(n *node) {
 		kind := n.attrs.text("mastra.span.type")
 		if n.kind != trajectory.KindToolCall {

@@ -9,7 +9,12 @@ import (
 )
 
 // mcpFormat reads the spans of Model Context Protocol clients and servers.
-var mcpFormat = format{namespaces: []string{"mcp"}, read: readMCP, relate: pairMCPSpans}
+var mcpFormat = format{
+	namespaces: []string{"mcp"},
+	structure:  `mcp\.(?:method|tool)\.name`,
+	read:       readMCP,
+	relate:     pairMCPSpans,
+}
 
 func readMCP(n *node) {
 	a := n.attrs

@@ -13,6 +13,7 @@ import (
 // mlflowFormat reads MLflow's spans, on which every value is JSON, even a plain name.
 var mlflowFormat = format{
 	namespaces: []string{"mlflow"},
+	structure:  `mlflow\.(?:spanType|llm\.(?:model|provider)|trace\.(?:session|user))`,
 	read:       readMLflow,
 	marks:      []string{"mlflow."},
 	remedies:   map[string]string{gapToolSpans: `Decorate each tool with @mlflow.trace(span_type="TOOL").`},

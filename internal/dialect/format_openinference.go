@@ -12,8 +12,10 @@ import (
 // openInferenceFormat reads the conventions of Arize Phoenix, which many frameworks are traced in.
 var openInferenceFormat = format{
 	namespaces: []string{"openinference", "input", "output", "llm"},
-	read:       readOpenInference,
-	marks:      []string{"openinference."},
+	structure: `openinference\.span\.kind|agent\.name|graph\.node\.(?:id|name)|tool\.(?:name|id)|tool_call\.id|prompt\.id|guardrail\.triggered` +
+		`|llm\.(?:provider|system|finish_reason|(?:request\.|response\.)?model_name|prompt_template\.version)`,
+	read:  readOpenInference,
+	marks: []string{"openinference."},
 	remedies: map[string]string{
 		gapContent:   "Unset OPENINFERENCE_HIDE_INPUTS, OPENINFERENCE_HIDE_OUTPUTS and the other OPENINFERENCE_HIDE_ variables.",
 		gapToolSpans: "Wrap each tool with traceTool (@arizeai/openinference-core) or @tracer.tool (Python).",

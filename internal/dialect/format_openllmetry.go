@@ -12,6 +12,7 @@ import (
 // which LiteLLM and others copy.
 var openLLMetryFormat = format{
 	namespaces: []string{"traceloop", "llm", "gen_ai", "db"},
+	structure:  `traceloop\.(?:span\.kind|(?:entity|workflow)\.name|prompt\.(?:key|version|version_name))|llm\.(?:user|request\.type|response\.(?:finish|stop)_reason)`,
 	read:       readOpenLLMetry,
 	marks:      []string{"traceloop.", "@traceloop/"},
 	remedies: map[string]string{

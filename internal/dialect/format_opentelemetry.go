@@ -7,7 +7,13 @@ import (
 )
 
 // openTelemetryFormat reads what any span may hold: its status, its exception, and who it served.
-var openTelemetryFormat = format{read: func(n *node) {
+var openTelemetryFormat = format{
+	structure: `(?:service|telemetry\.(?:sdk|distro)|deployment|process\.runtime|os|cloud|otel\.scope)\.[\w.]+|host\.(?:name|arch)|k8s\.\w+\.(?:name|uid)` +
+		`|(?:user|enduser|session|conversation)\.id|(?:error|exception)\.type|event\.name|server\.(?:address|port)|http\.(?:request\.)?method|(?:rpc|db)\.system(?:\.name)?`,
+	read: readOpenTelemetry,
+}
+
+func readOpenTelemetry(n *node) {
 	fill(&n.errorType, n.attrs.text("error.type"))
 	n.failed = n.failed || n.Status().Code() == ptrace.StatusCodeError || n.errorType != ""
 	fill(&n.errorMessage, cmp.Or(n.Status().Message(), n.attrs.text("error.message")))
@@ -18,11 +24,11 @@ var openTelemetryFormat = format{read: func(n *node) {
 		}
 	}
 	n.run.fill(openTelemetryRunFacts(n.attrs))
-}}
+}
 
 func openTelemetryRunFacts(a attributes) runFacts {
 	return runFacts{
-		conversationID: a.text("gen_ai.conversation.id", "session.id"),
+		conversationID: a.text("gen_ai.conversation.id", "session.id", "conversation.id"),
 		userID:         a.text("user.id", "enduser.id"),
 		release:        a.text("service.version"),
 		environment:    a.text("deployment.environment.name", "deployment.environment"),

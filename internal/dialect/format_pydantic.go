@@ -9,6 +9,7 @@ import (
 // pydanticFormat reads what Pydantic AI writes beside, or before, the current GenAI conventions.
 var pydanticFormat = format{
 	namespaces: []string{"logfire", "pydantic_ai", "model_request_parameters"},
+	structure:  `pydantic_ai\.tool\.deferral\.name|agent_name`,
 	read:       readPydantic,
 	marks:      []string{"pydantic-ai"},
 	remedies:   map[string]string{gapContent: "Use InstrumentationSettings(include_content=True)."},

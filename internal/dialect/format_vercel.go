@@ -13,6 +13,7 @@ import (
 // vercelFormat reads the Vercel AI SDK's own attributes, which it wrote before the GenAI ones.
 var vercelFormat = format{
 	namespaces: []string{"ai"},
+	structure:  `ai\.(?:operationId|telemetry\.functionId|toolCall\.(?:name|id)|model\.(?:id|provider)|response\.(?:id|model|finishReason))`,
 	read:       readVercel,
 	marks:      []string{"ai."},
 	remedies: map[string]string{

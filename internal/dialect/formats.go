@@ -11,7 +11,9 @@ type format struct {
 	// namespaces are the first words of the attribute keys that mark the format. A format with
 	// none reads every span.
 	namespaces []string
-	read       func(n *node)
+	// structure matches the keys whose values hold no content, and so stay in a project that stores none.
+	structure string
+	read      func(n *node)
 	// relate, if set, runs once all spans are read, for facts that stand on another span than
 	// the one that they describe. It is given the spans with parents first.
 	relate func(nodes []*node)
@@ -31,6 +33,8 @@ var formats = []format{
 	adkFormat,
 	claudeCodeFormat,
 	openAIAgentsFormat,
+	voltAgentFormat,
+	beeAIFormat,
 
 	genAIFormat,
 	openInferenceFormat,

@@ -77,7 +77,7 @@ func (a *assembly) gaps(hasSteps bool) []trajectory.Gap {
 		"End the agent's span on every path, and flush the exporter before the process exits.")
 	note(finished && !hasSteps && a.outerAgent() == nil, gapFormat,
 		"No span is in a format that Backstep reads, so the run has no steps to grade or replay.",
-		"Set gen_ai.operation.name on model and tool spans, or use a Backstep SDK.")
+		"Add an instrumentation of the model's client (docs/frameworks.md lists some), or set gen_ai.operation.name on model and tool spans.")
 	note(finished && c.models == 0 && (c.calls > 0 || !hasSteps && a.outerAgent() != nil), gapModels,
 		"No span is a model call, so prompts and rejected tool calls are unknown, tool_choice and argument_validity have nothing to check against, and the run cannot be replayed.",
 		"Instrument the model's client too.")

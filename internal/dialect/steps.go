@@ -88,6 +88,13 @@ func (s scope) place(step *trajectory.Step) *draft {
 	return d
 }
 
+// tellOfRejection notes a call that reached no tool, on the span that shows why.
+func (n *node) tellOfRejection(call *trajectory.ToolCall, why string) {
+	_, end := n.times()
+	call.Result = &why
+	n.implied = append(n.implied, &trajectory.Step{Kind: trajectory.KindToolCall, Name: call.Name, Start: end, End: end, Error: why, ToolCall: call})
+}
+
 // impliedSteps returns the steps that a span tells of. A pause passes through every span around
 // the one that raised it, and is a step only there.
 func (n *node) impliedSteps() []*trajectory.Step {

@@ -60,14 +60,14 @@ func StripLogs(logs plog.Logs, keep func(key string) bool) {
 }
 
 type stripper struct {
-	assembly
+	*assembly
 	keep func(key string) bool
 	// structural remembers what isStructure said.
 	structural map[string]bool
 }
 
 func newStripper(keep func(string) bool) *stripper {
-	return &stripper{assembly: assembly{messages: message.NewReader()}, keep: keep, structural: map[string]bool{}}
+	return &stripper{assembly: newAssembly(nil), keep: keep, structural: map[string]bool{}}
 }
 
 func (s *stripper) facts(span Span) *node {

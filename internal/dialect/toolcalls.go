@@ -152,11 +152,18 @@ func (r *request) resolve(toolsHaveSpans, spansAreComplete bool) {
 	if spansAreComplete && len(r.attempts) == 0 && call.Result != nil {
 		reportsFailure = reportsFailure || mentionsFailure(*call.Result)
 	}
+	var span *node
+	if len(r.attempts) > 0 {
+		span = r.attempts[len(r.attempts)-1].node
+	}
 	switch {
-	case len(r.attempts) > 0 && r.attempts[len(r.attempts)-1].node.paused:
+	case span != nil && span.paused:
 		call.Outcome, call.Result = trajectory.OutcomeUnknown, nil
-	case len(r.attempts) > 0 && r.attempts[len(r.attempts)-1].node.outcome != "":
-		call.Outcome = r.attempts[len(r.attempts)-1].node.outcome
+	case span != nil && span.outcome != "":
+		call.Outcome = span.outcome
+	case span == nil && len(r.attempts) > 0:
+		// Another span only tells of a call that was rejected.
+		call.Outcome = trajectory.OutcomeNotExecuted
 	case r.Error != "", reportsFailure && (len(r.attempts) > 0 || !toolsHaveSpans):
 		call.Outcome = trajectory.OutcomeError
 	case reportsFailure:

@@ -82,7 +82,8 @@ func TestResultsThatReportAFailure(t *testing.T) {
 		"Error rate: 2%":                  false,
 		"Errors: none":                    false,
 		`{"error":null,"rows":[]}`:        false,
-		`{"id":1,"job":"a","at":2,"by":"b","error":"disk full"}`: false,
+		`{"id":1,"job":"a","at":2,"by":"b","error":"disk full"}`:                                       false,
+		`{"error":true,"name":"Error","message":"jam","stack":"at x","toolCallId":"a","toolName":"f"}`: true,
 	} {
 		tr := &trace{}
 		tr.add(1, 0, "tool", tool("f", "", "{}", result))

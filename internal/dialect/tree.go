@@ -22,6 +22,8 @@ type node struct {
 	parent   *node
 	children []*node
 	depth    int
+	// begun is the span that marks this one's start, where each event of a call is a span.
+	begun *node
 	// modelCalls counts those in the span and under it.
 	modelCalls int
 }

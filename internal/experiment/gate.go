@@ -110,6 +110,9 @@ func (g *gate) passRate(least float64) {
 	sample := stats.NewSample(tried(g.GetExperiment()))
 	rate := sample.PassRate()
 	measured := fmt.Sprintf("The pass rate is %s (%s to %s)", Percent(rate.Estimate), Percent(rate.Low), Percent(rate.High))
+	if g.nothingGraded() {
+		measured = "No trial could be graded, so none counts as a pass. " + measured
+	}
 	switch meets := rate.Estimate >= least; {
 	case meets && (!g.rules.GetStrict() || rate.Low >= least):
 		g.add("pass_rate", pass, "%s, which meets the minimum of %s.", measured, Percent(least))

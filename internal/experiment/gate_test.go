@@ -46,6 +46,7 @@ func TestTheGateDecidesAsItsRulesSay(t *testing.T) {
 		{many("p", 36), "", &pb.GateRules{Strict: true}, pass, "(90.3% to 100%)"},
 		{"pppf", "", nil, undecided, "About 24 more trials"},
 		{many("pc", 20), "", nil, fail, "all below"},
+		{many("c", 20), "", nil, fail, "No trial could be graded"},
 		{"pw", "", nil, undecided, "1 of 2 trials have not ended"},
 		{"ppf " + many("ppp", 9), many("ppp", 10), nil, pass, "would likely have shown a drop of"},
 		{"f f f", "p p p", nil, undecided, "not even a drop to 0%"},

@@ -62,6 +62,8 @@ func (r *Receiver) serve(w http.ResponseWriter, request *http.Request, isProtobu
 	// An endpoint that was configured with a slash at its end gives //v1/traces.
 	signal, ok := routes["/"+strings.Trim(request.URL.Path, "/")]
 	switch {
+	case request.URL.Path == "/api/public/ingestion":
+		return nil, refuse(notFound, "this is Langfuse's older API, which is not OTLP; export with @langfuse/otel, Langfuse for Python 3 or newer, or any OTLP exporter")
 	case !ok:
 		return nil, refuse(notFound, "there is nothing at %.100q: this is Backstep's OTLP/HTTP receiver, "+
 			"which takes POST at /v1/traces, /v1/logs and /v1/metrics; OTLP/gRPC and the dashboard have ports of their own", request.URL.Path)

@@ -35,7 +35,7 @@ func Supply(run *trajectory.Run, given func(agent string) []trajectory.Tool) *tr
 			run.Steps[i].ModelCall = call
 			a.turns, a.namesTools = append(a.turns, call), a.namesTools || len(call.Tools) > 0
 		}
-		if call := step.ToolCall; call != nil && call.RequestedBy != "" && (call.Outcome == trajectory.OutcomeOK || step.SpanID != "") && !seen[[2]string{name, call.Name}] {
+		if call := step.ToolCall; call != nil && call.RequestedBy != "" && (call.Outcome == trajectory.OutcomeOK || step.SpanID != "" && call.Outcome != trajectory.OutcomeNotExecuted) && !seen[[2]string{name, call.Name}] {
 			a.running, seen[[2]string{name, call.Name}] = append(a.running, call.Name), true
 		}
 	}

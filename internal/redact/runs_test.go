@@ -177,8 +177,8 @@ func TestEveryStackKeepsItsStructure(t *testing.T) {
 			}
 		}
 		for i, run := range stripped {
-			// This emitter loses one of two calls from the reply, and only the next prompt shows it.
-			lossy := recording.Name == "openai-otel-responses/parallel"
+			// In these, one call shows only in content: the next prompt, or the agent's memory.
+			lossy := slices.Contains([]string{"openai-otel-responses/parallel", "voltagent/bad-args", "voltagent/unknown-tool"}, recording.Name)
 			if got, want := structureOf(run), structureOf(whole[i]); got != want && !lossy || !run.Withheld() {
 				t.Errorf("%s is\n%s, want\n%s", recording.Name, got, want)
 			}

@@ -21,7 +21,8 @@ func flagsOf(command *kong.Node) []*kong.Flag {
 
 func writeFlags(p *page) error { //nolint:unparam // The other pages can fail.
 	p.block("# Commands and flags")
-	p.block("Each flag is also a variable: `--http-addr` is `BACKSTEP_HTTP_ADDR`. [Running](../running.md) has the exit statuses.")
+	p.block("Each flag is also a variable: `--http-addr` is `BACKSTEP_HTTP_ADDR`. Those that say what `delete` deletes are not, nor is `--data` in `eval`.\n" +
+		"[Running](../running.md) has the exit statuses.")
 	for _, command := range commands() {
 		p.block("## " + command.FullPath())
 		p.block(plain(command.Help))

@@ -69,7 +69,7 @@ func TestEveryStackThatRecordsContentCanBeForked(t *testing.T) {
 			}
 			turns := replay.BlameSteps(run, replay.ModeLoop)
 			lacksResult := slices.ContainsFunc(run.Steps, func(step *trajectory.Step) bool {
-				return step.ToolCall != nil && step.ToolCall.Result == nil && step.Error == ""
+				return step.ToolCall != nil && (step.ToolCall.Result == nil && step.Error == "" || step.ToolCall.Arguments == nil)
 			})
 			for i, turn := range turns {
 				made, err := fork(t, run, turn.ID, setup{Model: &parrot{turns[i:]}})

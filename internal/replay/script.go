@@ -141,7 +141,7 @@ func (p *Plan) checkProgram() error {
 	if p.request.AllowRealTools {
 		return nil
 	}
-	const remedy = "wrap them in the SDK's tool helper and record a new run, or allow it with allow_real_tools"
+	const remedy = "wrap them in an SDK's tool helper, or as docs/program-mode.md shows for other languages, and record a new run, or allow it with allow_real_tools"
 	if unserved := p.realTools(); unserved != nil {
 		return fmt.Errorf("these tools do not go through the resolve call, and would really run: %s; %s", listOf(unserved), remedy)
 	}

@@ -17,7 +17,11 @@ var samplingEditor = editor{
 		if changed, ok := jsonFields(extra); ok && len(changed) > 0 {
 			fields, _ := jsonFields(from.Get("extra"))
 			maps.Copy(fields, changed)
-			extra = jsonText(fields)
+			// These are Backstep's own notes on how the request was written.
+			maps.DeleteFunc(fields, func(name string, _ json.RawMessage) bool { return strings.HasPrefix(name, "$") })
+			if extra = jsonText(fields); len(fields) == 0 {
+				extra = ""
+			}
 		}
 		values := map[string]string{
 			"temperature": optional(settings.Temperature, exactDecimal), "top_p": optional(settings.TopP, exactDecimal),

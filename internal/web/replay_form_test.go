@@ -51,7 +51,7 @@ func (f *replayForm) post(typed ...string) {
 const recordedEverything = `tool_result: "a\rb\000" tool_error: "down" tool_error_class: "odd" tool_arguments: "{\"id\":7}"
 	system_prompt: "a\r\nb" user_message: "\nhi " model: "small\n" tools: "[{\"name\":\"x\"}]" state: "{\"n\":1.0}"
 	messages {index: 0 role: "system" text: "a\nb"} messages {index: 1 role: "user"} messages {index: 2 role: "tool" text: "r"}
-	settings {temperature: 0.123456789 seed: 9007199254740993 stop_sequences: "\n" extra: "{\"a\": 1.0, \"b\": [\"<\"], \"c\": 3}"}
+	settings {temperature: 0.123456789 seed: 9007199254740993 stop_sequences: "\n" extra: "{\"$api\": \"anthropic\", \"a\": 1.0, \"b\": [\"<\"], \"c\": 3}"}
 	model_output {text: "t" tool_calls {name: "x" arguments: "{"} tool_calls {name: "y"}}
 	plan {text: "p" steps: "one\ntwo" steps: "three"} critique {passed: false score: 0.4 feedback: "f"}
 	routing_decision: "small" approval_granted: true keep_going: ""`

@@ -56,6 +56,7 @@ func Outcome(forks []*pb.ForkResult) *pb.ReplayOutcome {
 	verdict := "These samples cannot tell whether the edit helped"
 	switch outcome.Difference, outcome.Effect = Interval(difference), pb.Effect_EFFECT_UNCLEAR; {
 	case min(editedTally.Total(), controlTally.Total()) < fewestSamples:
+		verdict = fmt.Sprintf("It takes %d samples on each side to tell whether the edit helped", fewestSamples)
 	case difference.Low > 0:
 		outcome.Effect, verdict = pb.Effect_EFFECT_HELPED, "The edit helped"
 	case difference.High < 0:

@@ -63,7 +63,7 @@ var fields = map[string]map[string]field{
 		"agent":       textField(func(n *node) string { return AgentOf(n.run.run, n.step) }),
 		"error":       textField(func(n *node) string { return n.step.Error }),
 		"error_class": textField(func(n *node) string { return string(n.step.ErrorClass) }),
-		"retries":     count(func(n *node) *int64 { return new(int64(n.step.RetryCount)) }),
+		"retry_count": count(func(n *node) *int64 { return new(int64(n.step.RetryCount)) }),
 		"duration":    span(func(n *node) (start, end time.Time) { return n.step.Start, n.step.End }),
 		"state":       {cel.DynType, func(n *node) ref.Val { return n.once("state", func() ref.Val { return parse(n.step.State) }) }},
 		"input":       optionalText(stepInput),
