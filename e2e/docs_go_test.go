@@ -41,6 +41,7 @@ type (
 
 func (b orderBook) Find(_ context.Context, id string) (Order, error) { return b[id], nil }
 
+//nolint:errcheck // It is as the docs have it.
 func (shopAgent) Answer(ctx context.Context, question string) (said string, err error) {
 	request := openai.ChatCompletionNewParams{
 		Model: scripted.Large, Messages: []openai.ChatCompletionMessageParamUnion{openai.UserMessage(question)},

@@ -74,7 +74,8 @@ func newReader(t *testing.T) reader {
 		must(t, os.MkdirAll(filepath.Dir(filepath.Join(r.folder, name)), 0o700))
 		must(t, os.WriteFile(filepath.Join(r.folder, name), []byte(content), 0o700))
 	}
-	r.variables = append(command("backstep").Env, "PATH="+binaries+":"+r.folder+":"+os.Getenv("PATH"),
+	r.variables = command("backstep").Env
+	r.variables = append(r.variables, "PATH="+binaries+":"+r.folder+":"+os.Getenv("PATH"),
 		"BACKSTEP_SERVER="+r.URL, "BACKSTEP_PROJECT=demo", "OTEL_EXPORTER_OTLP_ENDPOINT="+r.OTLP)
 	return r
 }
