@@ -258,7 +258,7 @@ func TestReplayOptions(t *testing.T) {
 		var runs [3][]string
 		stacks := map[string]bool{}
 		for _, recording := range corpus.Load(t, "*/*") {
-			if stack := path.Dir(recording.Name); !stacks[stack] && !strings.HasPrefix(stack, "claude-agent-sdk") && stack != "voltagent" {
+			if stack := path.Dir(recording.Name); !stacks[stack] && !strings.HasPrefix(stack, "claude-agent-sdk") && !slices.Contains([]string{"voltagent", "ax", "effect-ai"}, stack) {
 				stacks[stack], exports = true, append(exports, recording.Exports...)
 				runs[len(stacks)%3] = append(runs[len(stacks)%3], recording.TraceIDs...)
 			}

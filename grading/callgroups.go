@@ -28,7 +28,7 @@ func (e *evidence) groupCalls() [][]*call {
 // passOnlyWithConduct keeps a grader from being the one that passes a run which shows neither an
 // answer nor a call that can be judged. Call it last.
 func (p *pass) passOnlyWithConduct() {
-	shown := p.run.Finished && !p.run.Fragment && p.endedWithReply() || slices.ContainsFunc(p.calls, func(c *call) bool { return c.offered != nil })
+	shown := p.run.Finished && !p.run.Fragment && p.endedWithReply() && p.callsAreKnown() || slices.ContainsFunc(p.calls, func(c *call) bool { return c.offered != nil })
 	if !shown && p.checked > 0 {
 		p.withholdPass("The trace shows too little of what the agent did.")
 	}

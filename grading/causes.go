@@ -95,7 +95,7 @@ func (c *causeFinder) causeOf(f *Finding) *Finding {
 		}
 		return nil
 	}
-	if same := c.onStep[f.StepID]; same != nil && same.Code != f.Code && (spoilers[same.Code] || spins[same.Code] || endings[f.Code] && made != nil) {
+	if same := c.onStep[f.StepID]; same != nil && same.Code != f.Code && (spoilers[same.Code] || spins[same.Code] || endings[f.Code] && made != nil && same.Severity == SeverityError) {
 		return same
 	}
 	// A missing call is shown on the call that was made in its place.

@@ -72,7 +72,7 @@ func (r *comparison) whereMissing(want *expectation, instead standInCall, end *t
 	case !got.Outcome.Rejected():
 		return got.step, fmt.Sprintf(" It called %s instead.", label(got.Name))
 	case instead.fits:
-		return got.step, " It tried that very call, which " + describeRejection(got)
+		return got.step, " It tried that very call, which " + describeRejection(got) + " With allow_rejected, that counts."
 	default:
 		return got.step, fmt.Sprintf(" It tried %s instead, which %s", describeCall(got.Name, got.arguments), describeRejection(got))
 	}

@@ -90,7 +90,7 @@ func newEvidence(run *trajectory.Run, options Options) *evidence {
 	e.finalStance = sync.OnceValue(func() answerStance { return stance(run.FinalAnswer) })
 	e.callsByPlace = sync.OnceValue(e.groupCalls)
 	e.replies = sync.OnceValue(func() map[*trajectory.Step]reply { return findReplies(run) })
-	e.comparison = sync.OnceValue(func() *comparison { return compare(e.calls, reference) })
+	e.comparison = sync.OnceValue(func() *comparison { return compare(e.callsToCompare(), reference) })
 	return e
 }
 
@@ -120,6 +120,21 @@ func (e *evidence) addCall(step *trajectory.Step, offered *toolset) {
 	}
 	e.toolsAreTimed = e.toolsAreTimed || step.SpanID != "" && !step.Start.IsZero()
 	e.calls = append(e.calls, c)
+}
+
+// callsToCompare leaves out a call that only delivers the answer, unless the reference expects its tool.
+func (e *evidence) callsToCompare() []*call {
+	last := len(e.calls) - 1
+	if e.reference == nil || last < 0 || !e.calls[last].carries(e.run.FinalAnswer) || e.effectOf(e.calls[last]) == effectWrites {
+		return e.calls
+	}
+	named := func(expected ExpectedCall) bool { return expected.Name == e.calls[last].Name }
+	if slices.Contains(e.reference.OnlyTools, e.calls[last].Name) || slices.ContainsFunc(e.reference.ToolCalls, func(expected ExpectedCall) bool {
+		return named(expected) || slices.ContainsFunc(expected.Alternatives, named)
+	}) {
+		return e.calls
+	}
+	return e.calls[:last]
 }
 
 // rules returns what the policy says of the agent that took a step, or of the run's for nil.

@@ -34,7 +34,7 @@ var (
 	reservation = wording.New(`\b(?:but|however|instead|already|transferred)\b`)
 	hedge       = regexp.MustCompile(`\b(?:no|not|none|never|sorry|apolog\w+|nothing|but|however|instead|already|problems?|issues?|trouble|seems?|appears?|please|human|transferr\w+)\b|n't\b|\?`)
 	// english has words that other languages do not share.
-	english = regexp.MustCompile(`\b(?:the|your|you|and|has|have|with|this|that|are|its)\b`)
+	english = regexp.MustCompile(`\b(?:the|your|you|and|has|have|with|this|that|are|its|there|which|from|been|it is|is (?:at|an?))\b`)
 )
 
 // stance reads an answer by its wording. It knows only English, and leans towards the agent: a

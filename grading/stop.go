@@ -29,8 +29,10 @@ func gradeStopCorrectness(p *pass) {
 		p.abstain(VerdictNotApplicable, "A lone model call is part of some agent's work, and does not show how that ended.")
 	default:
 		p.abstain(VerdictNotEnoughData, "The trace does not show the run ending with an answer.")
-		if p.endedWithReply() {
+		if ended := p.endedWithReply(); ended && p.callsAreKnown() {
 			p.checked++
+		} else if ended {
+			p.abstain(VerdictNotEnoughData, "The trace does not show the calls that came before the answer.")
 		}
 		findLoops(p)
 		findUnansweredCalls(p)

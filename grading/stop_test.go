@@ -4,6 +4,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/backstep-dev/backstep/grading"
 	"github.com/backstep-dev/backstep/trajectory"
 )
 
@@ -137,5 +138,9 @@ func TestAnAnswerGivenThroughAToolDoesNotHideTheFailureBeforeIt(t *testing.T) {
 		run.FinalAnswer, run.Stop().Reason = answer, "completed"
 		expect(t, run, want...)
 	}
+	answered := chat(t, `f {} -> 7`, `g {"response":"It is 7."} -> sent`)
+	answered.FinalAnswer, answered.Stop().Reason = "It is 7.", "completed"
+	expectWith(t, answered, &grading.Reference{ToolCalls: []grading.ExpectedCall{{Name: "f"}}})
+	expectWith(t, answered, &grading.Reference{ToolCalls: []grading.ExpectedCall{{Name: "f"}, {Name: "g"}}})
 	expect(t, chat(t, `f {} -> Error: the order is locked`, `g {"note":"retry"} -> done`, "say: Your refund has been issued."))
 }

@@ -60,7 +60,7 @@ func refusedAsUnknown(c *call) bool {
 	return named != nil && c.Name != "" && slices.Contains(named[1:], c.Name)
 }
 
-var noSuchTool = regexp.MustCompile(`(?i)\b(?:(?:unknown|unavailable|no such) tool(?: name| available)?\W+([\w.-]*\w)` +
+var noSuchTool = regexp.MustCompile(`(?i)\b(?:(?:unknown|unavailable|no such|failed to find) tool(?: with name| name| available)?\W+([\w.-]*\w)` +
 	`|tool\W+([\w.-]+)\W+(?:not found|does not exist)|([\w.-]+) is not a valid tool)`)
 
 // maxSuggestions bounds the searches for a similar name in one run.

@@ -24,7 +24,7 @@ type Blame struct {
 	Check      bool     `help:"Estimate what the search would cost, list its caps, and stop."`
 	Mode       string   `enum:"loop,program" default:"loop" help:"What runs: the loop of model and recorded tools, or the agent's program through a runner."`
 	Model      *string  `placeholder:"NAME" help:"The model to ask, if not the recorded one."`
-	LaterTurns bool     `help:"Go on through the user's later turns."`
+	LaterTurns bool     `help:"In loop mode, go on through the user's later turns."`
 	JSON       bool     `name:"json" help:"Print the API's Replay."`
 
 	Server  serverFlags `embed:""`
@@ -162,11 +162,11 @@ func describeBlame(replay *pb.Replay) string {
 	}
 	_ = table.Flush()
 	out.WriteString("\nEach row is the forks that kept all before that step, and took it afresh.\n")
-	if unjudged > 0 {
+	if unjudged > 0 && !strings.Contains(blame.GetSummary(), "could not be judged") {
 		fmt.Fprintf(&out, "%s could not be judged%s\n", count(unjudged, "fork"), firstForkError(replay))
 	}
 	if blame.GetSummary() != "" {
-		fmt.Fprintln(&out, plainLine(blame.GetSummary(), maxSentence))
+		fmt.Fprintln(&out, plainLine(asFlags(blame.GetSummary()), 2*maxSentence))
 	}
 	if culprit != nil {
 		fmt.Fprintf(&out, "To blame: step %d (%s), with a probability of %s.\n", culprit.GetPosition(), plainLine(culprit.GetStepId(), maxLabel), percent(blame.GetProbability()))

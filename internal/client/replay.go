@@ -21,7 +21,7 @@ type Replay struct {
 	Mode       string   `enum:"call,loop,program" default:"loop" help:"What runs: one model call, the loop of model and recorded tools, or the agent's program through a runner."`
 	Samples    int32    `default:"1" placeholder:"N" help:"How many forks to make of each run (default: ${default})."`
 	Control    bool     `help:"Make as many forks again without the edit, to tell whether it helped."`
-	LaterTurns bool     `help:"Go on through the user's later turns."`
+	LaterTurns bool     `help:"In loop mode, go on through the user's later turns."`
 	JSON       bool     `name:"json" help:"Print the API's Replay, or with --check its ReplayCheck."`
 	Resume     string   `placeholder:"REPLAY" help:"Answer a paused fork of this replay, with --tool-result, --tool-error or --approval."`
 	PausedFork string   `placeholder:"RUN" help:"With --resume: the fork to answer (default: the first that paused)."`

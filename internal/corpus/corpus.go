@@ -34,7 +34,7 @@ type Recording struct {
 	} `json:"tool_calls"`
 	FinalAnswer string   `json:"final_answer"`
 	Faults      []string `json:"faults"`
-	// NotInSpans names the facts of which the exports lack at least one instance.
+	// NotInSpans names the facts of which the exports lack at least one instance. With "faults", they do not show what went wrong.
 	NotInSpans []string `json:"not_in_spans"`
 }
 
@@ -178,7 +178,7 @@ func (r Recording) Check(t testing.TB, seen Seen) {
 		}
 	}
 	for _, fault := range r.Faults {
-		if !slices.Contains(seen.Codes, fault) && (!severalTraces || fault != "loop" && fault != "stopped_on_error") {
+		if !slices.Contains(seen.Codes, fault) && !lacks("faults") && (!severalTraces || fault != "loop" && fault != "stopped_on_error") {
 			t.Errorf("%s: the findings %v lack %s", r.Name, seen.Codes, fault)
 		}
 	}

@@ -45,6 +45,7 @@ func TestAFaultyFileNamesItsLineAndCause(t *testing.T) {
 		{"a.jsonl", "{\"input\":\"a\"}\n\n{\"input\":\"b\"\n{\"input\":\"c\"}", "a.jsonl:3: it is not JSON"},
 		{"a.json", "[\n{\"input\":\"a\"},\n{\"input\":\"b\"},\n]", "a.json:4: it is not JSON"},
 		{"a.json", "{\"tasks\":[\n{\"input\":\"a\"},\n{\"text\":\"b\"}]}", "a.json:3: the task has no input"},
+		{"a.jsonl", `{"input":"a","tool_calls":[],"only_tools":["f"]}`, "belongs inside the task's reference"},
 		{"a.jsonl", `{"input":"a","referennce":{}}`, "did you mean reference"},
 		{"a.jsonl", `{"input":"a","reference":{"tool_call":[]}}`, `did you mean "tool_calls"`},
 		{"a.jsonl", `{"prompt":"a","question":"b"}`, "keep one"},

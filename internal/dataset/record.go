@@ -48,6 +48,8 @@ func fieldsOf(record map[string]any) (fields map[string]any, ignored []string, _
 		field := fieldOf[squash(key)]
 		switch earlier := keyOf[field]; {
 		case record[key] == nil:
+		case slices.Contains([]string{"onlytools", "allowrejected", "argumentrules", "ignoretoolcalls", "wholeoutputs"}, squash(key)):
+			return nil, nil, fmt.Errorf("%q belongs inside the task's reference", key)
 		case field == "":
 			// Short names are too near to other words.
 			if meant := text.TypoOf(strings.ToLower(key), []string{"reference", "expected", "expected_output", "tool_calls"}); meant != "" {

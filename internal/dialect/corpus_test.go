@@ -145,6 +145,23 @@ func TestRecordingsMatchInAnyOrderAndSentTwice(t *testing.T) {
 	}
 }
 
+func TestAFaultThatTheSpansHideIsAGapAndNoPass(t *testing.T) {
+	for _, recording := range corpus.Load(t, "*/*") {
+		if !slices.Contains(recording.NotInSpans, "faults") {
+			continue
+		}
+		run := recordedRuns(t, recording, recording.Exports)[0]
+		expect(t, recording.Name+" having gaps", len(run.Gaps) > 0, true)
+		report := grading.Evaluate(run, grading.Options{})
+		expect(t, recording.Name+" passing with no call in view", report.Verdict == grading.VerdictPass && run.Totals().ToolCalls == 0, false)
+		for i, grade := range report.Grades {
+			if slices.ContainsFunc(grading.Graders()[i].Codes, func(code grading.Code) bool { return slices.Contains(recording.Faults, code.Name) }) {
+				expect(t, recording.Name+" passing "+grade.Grader, grade.Verdict == grading.VerdictPass, false)
+			}
+		}
+	}
+}
+
 func TestRecordingsAgreeWithTheirLedgersInDetail(t *testing.T) {
 	for _, recording := range corpus.Load(t, "*/*") {
 		runs, ledger := recordedRuns(t, recording, recording.Exports), recording.Ledger

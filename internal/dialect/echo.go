@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/backstep-dev/backstep/internal/canon"
+	"github.com/backstep-dev/backstep/internal/dialect/internal/message"
 	"github.com/backstep-dev/backstep/trajectory"
 )
 
@@ -36,6 +37,14 @@ func (t *turn) repairReply(toolsByArguments func() map[string]string) {
 		call.Output = withCalls(call.Output, own)
 	}
 	call.FinishReason = finishReason(string(call.FinishReason), call.Output)
+	if t.next != nil && call.FinishReason == "" && message.Count(call.Usage.Output) > 0 && isBlank(call.Output) {
+		// The model wrote something on which the agent went on, and the span has lost it.
+		call.Output = nil
+	}
+}
+
+func isBlank(m *trajectory.Message) bool {
+	return m != nil && !slices.ContainsFunc(m.Parts, func(part trajectory.Part) bool { return part.Type != trajectory.PartText || part.Content != "" })
 }
 
 // lacksArguments is also true of {}, which a stream's first event holds before the real ones come.

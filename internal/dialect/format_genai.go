@@ -32,6 +32,9 @@ var genAIKinds = map[string]trajectory.Kind{
 
 func readGenAI(n *node, a attributes) {
 	operation := a.text("gen_ai.operation.name")
+	if operation == "" && n.Name() == "execute_tool "+a.text("gen_ai.tool.name") {
+		operation = "execute_tool"
+	}
 	fill(&n.kind, genAIKinds[operation])
 	if strings.HasSuffix(operation, "_memory") {
 		fill(&n.kind, trajectory.KindRetrieval)

@@ -3,6 +3,7 @@ package dialect
 import (
 	"cmp"
 	"encoding/json"
+	"slices"
 	"strings"
 	"time"
 
@@ -50,7 +51,12 @@ var genAIEventsFormat = format{read: func(n *node) {
 			if n.kind == trajectory.KindToolCall {
 				fill(&n.result, e.attrs.optional("message"))
 			}
-			offer(&output, choice(e.fields()))
+			fields := e.fields()
+			if reason, stated := fields["finish_reason"].(string); stated && !holdsContent(fields) {
+				fill(&n.finishReason, reason)
+			} else {
+				offer(&output, choice(fields))
+			}
 		}
 	}
 	offer(&n.input, joinLists(input))
@@ -90,6 +96,11 @@ func (e event) fields() map[string]any {
 		}
 	}
 	return fields
+}
+
+// holdsContent tells a message from an event that only describes one.
+func holdsContent(fields map[string]any) bool {
+	return slices.ContainsFunc([]string{"message", "content", "parts", "tool_calls", "text"}, func(key string) bool { return fields[key] != nil })
 }
 
 // choice returns a gen_ai.choice event as JSON, and nothing for a choice after the first.

@@ -35,6 +35,9 @@ var formats = []format{
 	openAIAgentsFormat,
 	voltAgentFormat,
 	beeAIFormat,
+	tanStackFormat,
+	axFormat,
+	effectFormat,
 
 	genAIFormat,
 	openInferenceFormat,

@@ -16,6 +16,7 @@ const (
 	gapContent   = "no_content"
 	gapSchemas   = "no_tool_schemas"
 	gapToolSpans = "no_tool_spans"
+	gapCalls     = "no_tool_calls"
 	gapUsage     = "no_usage"
 	gapDropped   = "dropped_attributes"
 	gapTruncated = "truncated_content"
@@ -27,6 +28,8 @@ const usePolicy = "List the tools in a policy file, and start Backstep with --po
 type coverage struct {
 	models, withContent, withUsage, withSchemas int
 	calls, answered, withSpans, bare            int
+	// unheard counts the model calls that hold a prompt and no reply, and did not end the turn.
+	unheard int
 }
 
 func coverageOf(steps []*trajectory.Step) coverage {
@@ -34,6 +37,7 @@ func coverageOf(steps []*trajectory.Step) coverage {
 	for _, step := range steps {
 		if call := step.ModelCall; call != nil {
 			c.models++
+			c.unheard += oneIf(holdsParts(call.Input) && call.Output == nil && step.Error == "" && call.FinishReason != trajectory.FinishStop)
 			c.withContent += oneIf(holdsParts(call.Input))
 			c.withUsage += oneIf(call.Usage.Input != nil && call.Usage.Output != nil || step.Error != "" || step.Origin == trajectory.OriginRecorded)
 			c.withSchemas += oneIf(slices.ContainsFunc(call.Tools, func(tool trajectory.Tool) bool { return tool.Schema != "" }))
@@ -87,6 +91,9 @@ func (a *assembly) gaps(hasSteps bool) []trajectory.Gap {
 	note(c.withContent == c.models && c.bare > 0, gapContent,
 		fmt.Sprintf("%d of %d tool calls hold neither arguments nor a result, so argument_validity cannot check them, and a replay cannot answer them.", c.bare, c.calls),
 		captureContent)
+	note(finished && c.calls == 0 && c.unheard > 0, gapCalls,
+		fmt.Sprintf("%d of %d model calls hold no reply, and no tool has a span, so any tool calls are unknown and cannot be graded.", c.unheard, c.models),
+		"Instrument the model's own client, such as openai, in place of the framework's; or wrap each tool in a span with gen_ai.operation.name=execute_tool.")
 	note(c.calls > 0 && c.models > 0 && c.withSchemas == 0, gapSchemas,
 		"No model call holds the tools' schemas, so argument_validity cannot check arguments against them, and a replay cannot describe the tools. Without their names, tool_choice cannot find an unknown tool either.",
 		"Record gen_ai.tool.definitions, with each tool's parameters, on the model spans. Or: "+usePolicy)

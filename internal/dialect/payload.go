@@ -1,6 +1,7 @@
 package dialect
 
 import (
+	"cmp"
 	"strings"
 
 	"github.com/tidwall/gjson"
@@ -57,6 +58,10 @@ func (a *assembly) readArguments(n *node) {
 		fill(&n.callID, call.CallID)
 		return
 	}
+	if content := soleContent(n.input[0]); content != nil {
+		n.arguments = content
+		return
+	}
 	given := parameters(n.input[0])
 	if o := message.Parse(given); o.Has("input_str") {
 		given = pyrepr.OrJSON(o.Text("input_str"))
@@ -72,7 +77,7 @@ func (a *assembly) readArguments(n *node) {
 }
 
 func (a *assembly) readResult(n *node) {
-	returned := message.Unquote(n.output[0])
+	returned := message.Unquote(*cmp.Or(soleContent(n.output[0]), &n.output[0]))
 	o, inner := message.Parse(returned), returned
 	if len(o) == 1 && o.Has("output") || len(o) == 2 && o.Has("output") && o.Has("kwargs") {
 		inner = o.Text("output")
@@ -87,6 +92,17 @@ func (a *assembly) readResult(n *node) {
 	if !n.failed || returned != "{}" && returned != "null" {
 		n.result = &returned
 	}
+}
+
+// soleContent unwraps a tool's input or output that was written as one message of the role tool.
+func soleContent(content string) *string {
+	if !strings.HasPrefix(content, `[{"role":"tool","content":"`) {
+		return nil
+	}
+	if list := gjson.Parse(content).Array(); len(list) == 1 && len(message.ParseObject(list[0])) == 2 {
+		return new(list[0].Get("content").Str)
+	}
+	return nil
 }
 
 // solePart reads content that is a message of one part.

@@ -34,7 +34,11 @@ func writeFlags(p *page) error { //nolint:unparam // The other pages can fail.
 			rows = append(rows, []string{code(argument.Summary()), plain(argument.Help)})
 		}
 		for _, flag := range flagsOf(command) {
-			rows = append(rows, []string{code(flag.String()), plain(flag.Help)})
+			usage := flag.String()
+			if flag.Tag.Negatable != "" {
+				usage = "--[no-]" + flag.Name
+			}
+			rows = append(rows, []string{code(usage), plain(flag.Help)})
 		}
 		p.table(rows, "Argument or flag", "Meaning")
 	}

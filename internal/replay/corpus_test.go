@@ -77,6 +77,7 @@ func TestEveryStackThatRecordsContentCanBeForked(t *testing.T) {
 				case err == nil && (made.FinalAnswer == run.FinalAnswer || run.FinalAnswer == ""):
 				case errors.Is(err, errNoMoreReplies) && run.FinalAnswer == "":
 				case lacksResult && (errors.Is(err, replay.ErrNeedsInput) || err != nil && strings.Contains(err.Error(), "with no result")):
+				case lacksResult && err != nil && strings.Contains(err.Error(), "leaves out the arguments"):
 				case err == nil:
 					t.Errorf("%s from turn %d: the answer is %q, want %q", recording.Name, i, made.FinalAnswer, run.FinalAnswer)
 				default:
