@@ -68,6 +68,10 @@ func checkOutputs(p *pass) {
 			texts, shown = append(texts, step.ModelCall.Output.Text()), true
 		}
 	}
+	// Earlier turns may show only their calls, while the answer is left out.
+	if last := p.run.LastTurn(); last != nil && last.ModelCall.Output == nil && last.Error == "" && strings.Join(texts, "") == "" {
+		shown = false
+	}
 	if !shown {
 		withholdForReference(p, VerdictNotEnoughData, "The trace does not hold the assistant's text, so the reference's outputs cannot be looked for.")
 		return

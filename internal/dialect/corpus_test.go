@@ -162,6 +162,14 @@ func TestAFaultThatTheSpansHideIsAGapAndNoPass(t *testing.T) {
 	}
 }
 
+func TestAnAnswerThatTheSpansLackIsNotSaidToMissAnOutput(t *testing.T) {
+	for _, recording := range corpus.Load(t, "*/parallel") {
+		runs := recordedRuns(t, recording, recording.Exports)
+		report := grading.Evaluate(runs[len(runs)-1], grading.Options{Reference: &grading.Reference{IgnoreToolCalls: true, Outputs: []string{recording.FinalAnswer}}})
+		expect(t, recording.Name+" failing", report.Verdict == grading.VerdictFail, false)
+	}
+}
+
 func TestRecordingsAgreeWithTheirLedgersInDetail(t *testing.T) {
 	for _, recording := range corpus.Load(t, "*/*") {
 		runs, ledger := recordedRuns(t, recording, recording.Exports), recording.Ledger

@@ -48,6 +48,8 @@ func readAx(n *node) {
 			n.failed = n.failed || e.name == "exception"
 		}
 	}
+	// A stream has a choice for each piece.
+	reply := chatMessage{Role: "assistant"}
 	for _, e := range n.events {
 		switch {
 		case e.name == "gen_ai.usage":
@@ -58,11 +60,12 @@ func readAx(n *node) {
 			}
 			message.FillUsage(&n.usage, trajectory.Usage{Input: input, Output: output})
 		case e.name == "gen_ai.choice" && e.attrs.text("tool_names") != "":
-			reply := chatMessage{Role: "assistant"}
 			for name := range strings.SplitSeq(e.attrs.text("tool_names"), ",") {
 				reply.ToolCalls = append(reply.ToolCalls, chatCall{Name: name})
 			}
-			offer(&n.output, canon.Marshal(reply))
 		}
+	}
+	if reply.ToolCalls != nil {
+		offer(&n.output, canon.Marshal(reply))
 	}
 }

@@ -51,11 +51,10 @@ var genAIEventsFormat = format{read: func(n *node) {
 			if n.kind == trajectory.KindToolCall {
 				fill(&n.result, e.attrs.optional("message"))
 			}
-			fields := e.fields()
-			if reason, stated := fields["finish_reason"].(string); stated && !holdsContent(fields) {
-				fill(&n.finishReason, reason)
-			} else {
+			if fields := e.fields(); holdsContent(fields) {
 				offer(&output, choice(fields))
+			} else if reason, stated := fields["finish_reason"].(string); stated {
+				fill(&n.finishReason, reason)
 			}
 		}
 	}
