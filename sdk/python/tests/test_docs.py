@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from conftest import REPOSITORY, running
 from scripted import ANSWER, KEY, Handler, chat, serving
 
@@ -64,6 +65,15 @@ def run_python(source, server, model):
     done = subprocess.run([sys.executable, "-c", source], env=variables, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+@pytest.fixture(scope="module")
+def server(binary, tmp_path_factory):
+    """One of its own, since other tests count the runs of the same agent."""
+    config = tmp_path_factory.mktemp("config") / "backstep.yaml"
+    config.touch()
+    with running(binary, config, tmp_path_factory.mktemp("data")) as server:
+        yield server
 
 
 def test_the_sdk_page(server, model):
