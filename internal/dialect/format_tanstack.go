@@ -44,7 +44,10 @@ func restoreTanStackCalls(siblings []*node) {
 		}
 		// The span's events also hold the results that came after its request.
 		given := gjson.Parse(turn.attrs.text("gen_ai.input.messages")).Array()
-		fresh := given[min(told, len(given)):]
+		if len(given) < told {
+			prompt, told = nil, 0
+		}
+		fresh := given[told:]
 		if before != nil {
 			if exchange := tanStackExchange(before, fresh); exchange != nil {
 				prompt, fresh = append(prompt, exchange...), nil
