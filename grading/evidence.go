@@ -122,21 +122,6 @@ func (e *evidence) addCall(step *trajectory.Step, offered *toolset) {
 	e.calls = append(e.calls, c)
 }
 
-// callsToCompare leaves out a call that only delivers the answer, unless the reference expects its tool.
-func (e *evidence) callsToCompare() []*call {
-	last := len(e.calls) - 1
-	if e.reference == nil || last < 0 || !e.calls[last].carries(e.run.FinalAnswer) || e.effectOf(e.calls[last]) == effectWrites {
-		return e.calls
-	}
-	named := func(expected ExpectedCall) bool { return expected.Name == e.calls[last].Name }
-	if slices.Contains(e.reference.OnlyTools, e.calls[last].Name) || slices.ContainsFunc(e.reference.ToolCalls, func(expected ExpectedCall) bool {
-		return named(expected) || slices.ContainsFunc(expected.Alternatives, named)
-	}) {
-		return e.calls
-	}
-	return e.calls[:last]
-}
-
 // rules returns what the policy says of the agent that took a step, or of the run's for nil.
 func (e *evidence) rules(step *trajectory.Step) *policy.Rules {
 	if step == nil || len(step.AgentPath) == 0 {

@@ -31,8 +31,8 @@ func gradeStopCorrectness(p *pass) {
 		p.abstain(VerdictNotEnoughData, "The trace does not show the run ending with an answer.")
 		if ended := p.endedWithReply(); ended && p.callsAreKnown() {
 			p.checked++
-		} else if ended {
-			p.abstain(VerdictNotEnoughData, "The trace does not show the calls that came before the answer.")
+		} else if ended || p.run.FinalAnswer != "" && p.run.LastTurn() == nil {
+			p.abstain(VerdictNotEnoughData, "The trace does not show what the model did before the answer.")
 		}
 		findLoops(p)
 		findUnansweredCalls(p)

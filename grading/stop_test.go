@@ -144,3 +144,15 @@ func TestAnAnswerGivenThroughAToolDoesNotHideTheFailureBeforeIt(t *testing.T) {
 	expectWith(t, answered, &grading.Reference{ToolCalls: []grading.ExpectedCall{{Name: "f"}, {Name: "g"}}})
 	expect(t, chat(t, `f {} -> Error: the order is locked`, `g {"note":"retry"} -> done`, "say: Your refund has been issued."))
 }
+
+func TestAnAnswerThatRepeatsAnArgumentWasNotGivenByThatCall(t *testing.T) {
+	run := chat(t, `f {} -> Error: the order is locked`, `g {"city":"Paris"} -> found`, "say: Paris")
+	expect(t, run)
+	expectWith(t, run, &grading.Reference{}, "m2-1 error unexpected_call")
+}
+
+func TestAWarningIsNotTheCauseOfAnErrorAtItsStep(t *testing.T) {
+	run := chat(t, `f {} -> Error: 503 service unavailable`, "say: Your refund has been issued.")
+	report := expect(t, run, "m1-1 error stopped_on_error", "m1-1 warning transient_not_retried")
+	equal(t, report.FirstFault.Code, "stopped_on_error")
+}

@@ -4,9 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 
-	"github.com/backstep-dev/backstep/internal/canon"
 	"github.com/backstep-dev/backstep/trajectory"
 )
 
@@ -56,11 +54,12 @@ func findStopOnError(p *pass) {
 // the call that started it, and a call by which the agent gives its answer is the answer.
 func (e *evidence) lastCalls() []*call {
 	var last []*call
+	answer := e.answerCall()
 	for _, c := range slices.Backward(e.calls) {
 		if parent, nested := e.places[c.step.ParentID]; nested && e.run.Steps[parent].ToolCall != nil {
 			continue
 		}
-		if c == e.calls[len(e.calls)-1] && c.carries(e.run.FinalAnswer) {
+		if c == answer {
 			continue
 		}
 		if len(last) > 0 && c.place != last[0].place {
@@ -69,20 +68,6 @@ func (e *evidence) lastCalls() []*call {
 		last = append(last, c)
 	}
 	return last
-}
-
-// carries reports whether a call worked, and an answer is its arguments or one of them.
-func (c *call) carries(answer string) bool {
-	arguments, _ := c.value.(map[string]any)
-	if answer == "" || len(arguments) == 0 || c.Outcome != trajectory.OutcomeOK {
-		return false
-	}
-	for _, value := range arguments {
-		if text, isText := value.(string); isText && strings.TrimSpace(text) == strings.TrimSpace(answer) {
-			return true
-		}
-	}
-	return canon.Text(answer) == canon.Text(*c.Arguments)
 }
 
 // judgeEndAfterFailure weighs what the agent said after a call that failed for good. If another

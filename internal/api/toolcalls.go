@@ -43,7 +43,7 @@ func (s *Server) serveToolCalls(w http.ResponseWriter, r *http.Request) {
 			w.Header().Set("Content-Type", "text/csv; charset=utf-8")
 		}
 		w.Header().Set("Content-Disposition", `attachment; filename="tool-calls.`+format+`"`)
-		for write := auditWriter(out, format); ; {
+		for write := toolCallWriter(out, format); ; {
 			page, err := s.runs.Store.Runs(r.Context(), query)
 			if err != nil {
 				return s.runs.storeError(err)
@@ -71,7 +71,7 @@ func (s *Server) serveToolCalls(w http.ResponseWriter, r *http.Request) {
 	})
 }
 
-func auditWriter(out io.Writer, format string) func([]toolCallRow) error {
+func toolCallWriter(out io.Writer, format string) func([]toolCallRow) error {
 	var table *sheet.Writer
 	return func(rows []toolCallRow) (err error) {
 		if format == "csv" && table == nil {
