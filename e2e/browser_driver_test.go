@@ -83,7 +83,8 @@ func (b *browser) complaints() string {
 	eventually(b.t, "the console is read", func() bool { return strings.Contains(b.console.String()[b.read:], marker) })
 	news, _, _ := strings.Cut(b.console.String()[b.read:], marker)
 	b.read += len(news) + len(marker)
-	return news
+	// A test may focus a field before the page does, which is no fault of the page.
+	return strings.ReplaceAll(news, "info: Autofocus processing was blocked because a document already has a focused element.\n", "")
 }
 
 func try[T any](b *browser, action chromedp.Action[T]) (T, error) {
